@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchmarks.clients import S3_KEYS
-from benchmarks.data import BUCKET
+from benchmarks.data import BUCKET, MIB
 from benchmarks.rows import LINKS, ROWS
 from benchmarks.seeds import SEEDS
+from benchmarks.upload_memory import UploadMemory
 from filesystems.testing import Fault
 from filesystems.testing._gcs.control import ControlledGCS
-from filesystems.testing._server.messages import Request
+from filesystems.testing._server.messages import Body, Request
 from filesystems.testing._server.server import Handler
 
 if TYPE_CHECKING:
@@ -39,6 +40,13 @@ class RunFailedError(Exception):
 
 class _Fake(ControlledGCS):
     """It runs in the driver, which only waits meanwhile. So seeding takes no requests."""
+
+    def __init__(self, tls: bool, memory: UploadMemory) -> None:
+        super().__init__(tls=tls, log_limit=5000)
+        self._memory = memory
+
+    def _memory_for(self, size: int) -> Body:
+        return (size > MIB and self._memory.take(size)) or super()._memory_for(size)
 
     def _route(self, request: Request) -> Handler:
         if source := request.record.headers.get("x-amz-copy-source"):  # For the survey of S3.
@@ -59,10 +67,11 @@ class Bench(contextlib.ExitStack):
         self._inputs = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="modfs-bench-")))
         self._servers: dict[bool, _Fake] = {}
         self._seeded: set[tuple[bool, str]] = set()
+        self._memory = UploadMemory()
 
     def fake(self, tls: bool, seed: str = "") -> _Fake:
         if tls not in self._servers:
-            self._servers[tls] = self.enter_context(_Fake(tls=tls, log_limit=5000))
+            self._servers[tls] = self.enter_context(_Fake(tls, self._memory))
             self._servers[tls].create_bucket(BUCKET, role="objectUser")
         for name in ("", seed):
             if (tls, name) not in self._seeded:
@@ -85,6 +94,7 @@ class Bench(contextlib.ExitStack):
         tls = link.endswith("https")
         server = self.azurite if row.startswith("azure") else self.fake(tls, ROWS[row].seed)
         server.link = LINKS[link]
+        self._memory.prepare(ROWS[row].uploaded_mib * MIB)
         if row == "stragglers":
             server.inject(Fault("delay", op="read", seconds=1, times=None, probability=0.02))
         python, checkout = self._s3fs_python if client == "s3fs" else sys.executable, None

@@ -40,6 +40,8 @@ class Row(NamedTuple):
     #: The targets are those of the first.
     clients: tuple[str, ...]
     targets: tuple[Target, ...] = ()
+    #: What a run uploads in large requests, for which the server has memory ready.
+    uploaded_mib: int = 0
 
 
 def _of(limits: dict[str, float]) -> tuple[Target, ...]:
@@ -57,11 +59,11 @@ ROWS = {
     "seeks": Row("seeks", "big", _ALL, _of({"gcsfs": 1.1})),
     "small": Row("small", "small", _ALL, _of({"obstore": 0.6})),
     "samples": Row("samples", "small", _ALL, _of({"SDK": 1.0})),
-    "checkpoint": Row("checkpoint", "", _ALL, _of({"obstore": 0.85})),
+    "checkpoint": Row("checkpoint", "", _ALL, _of({"obstore": 0.85}), 512),
     "glob": Row("glob", "tree", _ALL[:-1], _of({"gcsfs": 0.2})),
     "start": Row("start", "", _ALL, _of({"SDK": 1.0})),
     "stream-5GiB": Row("stream_tenfold", "big", ("ours",)),
-    "checkpoint-5GiB": Row("checkpoint_tenfold", "", ("ours",)),
+    "checkpoint-5GiB": Row("checkpoint_tenfold", "", ("ours",), uploaded_mib=5120),
     "one-read": Row("one_read", "big", ("ours", "gcsfs", "obstore"), _of({"gcsfs": 1.0})),
     "stragglers": Row("stragglers", "small", ("ours", "ours, no hedging"), _of({"ours, no hedging": 1 / 3})),
     "listing": Row("listing", "listed", ("ours", "obstore"), _of({"obstore": 0.4})),
@@ -71,11 +73,11 @@ ROWS = {
     "local": Row("local", "local large", ("ours", "built-in"), _of({"built-in": 1.1})),
     "s3-stream": Row("stream", "big", _S3, _of({"s3fs": 1.0})),
     "s3-small": Row("small", "small", _S3, _of({"s3fs": 1.0})),
-    "s3-checkpoint": Row("checkpoint", "", (*_S3, "ours"), _of({"s3fs": 1.0, "ours": 1.3})),
+    "s3-checkpoint": Row("checkpoint", "", (*_S3, "ours"), _of({"s3fs": 1.0, "ours": 1.3}), 512),
     "azure-stream": Row("azure_stream", "", ("ours on Azure", "adlfs"), _of({"adlfs": 1.0})),
     "azure-upload": Row("azure_upload", "", ("ours on Azure", "adlfs"), _of({"adlfs": 1.0})),
     "upload-large": Row(
-        "upload_large", "local large", _COPIERS, _of({"gcsfs": 0.5, "rclone": 1.0, _FSSPEC: 1.1})
+        "upload_large", "local large", _COPIERS, _of({"gcsfs": 0.5, "rclone": 1.0, _FSSPEC: 1.1}), 2048
     ),
     "download-large": Row("download_large", "big", _COPIERS, _of({"gcsfs": 0.5, "rclone": 1.0})),
     "upload-tree": Row(
@@ -111,10 +113,10 @@ ROWS = {
         _of({"runai-model-streamer": 0.4}),
     ),
     "save-stall": Row(
-        "saves.stall", "", ("ours", "dcp.async_save", "dcp, kept stager"), _of({"dcp.async_save": 0.25})
+        "saves.stall", "", ("ours", "dcp.async_save", "dcp, kept stager"), _of({"dcp.async_save": 0.25}), 1024
     ),
-    "save-durable": Row("saves.durable", "", ("ours", "plain upload"), _of({"plain upload": 1.5})),
-    "save-sigterm": Row("saves.sigterm", "", ("ours",), (Target(None, 2),)),
+    "save-durable": Row("saves.durable", "", ("ours", "plain upload"), _of({"plain upload": 1.5}), 1024),
+    "save-sigterm": Row("saves.sigterm", "", ("ours",), (Target(None, 2),), 1024),
     "gather": Row(
         "awaited.gather", "small", ("ours", "read_many", "gcsfs"), _of({"read_many": 1.2, "gcsfs": 1.0})
     ),

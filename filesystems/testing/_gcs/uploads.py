@@ -27,6 +27,7 @@ def boundary_of(call: Call) -> bytes:
 def split_multipart(body: Body, boundary: bytes, limit: int | None = None) -> list[tuple[bytes, memoryview]]:
     """The head and data of each part, or of the first `limit` parts. Lines may end in LF or CRLF."""
     malformed = ApiError(400, "Malformed multipart body.", "badContent")
+    body = bytes(body) if isinstance(body, memoryview) else body  # A view has no `find`.
     position = body.find(boundary, 0)
     if position < 0:
         raise malformed

@@ -11,7 +11,7 @@ import struct
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from filesystems._core import platform
 
@@ -27,7 +27,7 @@ _TLS_HANDSHAKE = b"\x16"
 _STALL_POLL_SECONDS = 0.01
 
 
-def _allocate(size: int) -> bytearray | mmap.mmap:
+def fresh_memory(size: int) -> Body:
     if size < _HUGE_PAGE or sys.platform != "linux":
         return bytearray(size)
     # Touching fresh memory is the largest cost of an upload. A mapping moves that cost out of the GIL,
@@ -85,14 +85,16 @@ class Connection:
         request.body = self._buffer[:wanted]
         return length
 
-    def read_body(self, length: int, pacer: Pacer | None) -> Body:
+    def read_body(
+        self, length: int, pacer: Pacer | None, memory_for: Callable[[int], Body] = fresh_memory
+    ) -> Body:
         start, self._buffer = self._buffer[:length], self._buffer[length:]
         done = len(start)
         if pacer:
             pacer.wait(done)
         if done == length:
             return start
-        body = _allocate(length)
+        body = memory_for(length)
         view = memoryview(body)
         view[:done] = start
         flags = socket.MSG_WAITALL if self.scheme == "http" else 0

@@ -13,7 +13,7 @@ from urllib.parse import unquote_plus
 from .faults import Fault
 
 Piece = bytes | memoryview
-Body = bytes | bytearray | mmap.mmap
+Body = bytes | bytearray | memoryview | mmap.mmap
 Headers = list[tuple[str, str]]
 
 _ENCODER = json.JSONEncoder(check_circular=False)

@@ -13,12 +13,12 @@ import time
 from collections.abc import Callable, Collection
 from typing import ClassVar, Self
 
-from .connection import Connection
+from .connection import Connection, fresh_memory
 from .fault_plan import FaultPlan
 from .faults import Fault
 from .link import Link, Pacer, Wire
 from .log import Counters, RequestLog
-from .messages import Piece, Reply, Request, RequestRecord, flip_one_bit, split_pieces, text_reply
+from .messages import Body, Piece, Reply, Request, RequestRecord, flip_one_bit, split_pieces, text_reply
 
 Handler = Callable[[], Reply]
 
@@ -140,6 +140,10 @@ class Server:
     def _error_reply(self, request: Request, status: int, message: str) -> Reply:
         return text_reply(message, status)
 
+    def _memory_for(self, size: int) -> Body:
+        """Where a request's body is received."""
+        return fresh_memory(size)
+
     def _accept(self, listener: socket.socket) -> None:
         with listener:
             for number in itertools.count(1):
@@ -230,7 +234,7 @@ class Server:
         if request.body:
             pacer = self._pacer(request, self._uplink, request.record.time)
             if length:
-                request.body = connection.read_body(length, pacer)
+                request.body = connection.read_body(length, pacer, self._memory_for)
             elif pacer:  # it came chunked, and is here already
                 pacer.wait(len(request.body))
         request.record.bytes_in = len(request.body)
