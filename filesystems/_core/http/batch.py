@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import time
-from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from filesystems._core.contract.options import MIB, Options
 from filesystems._core.http.exchange import Exchange
 from filesystems._core.http.executors import Loop, Outcome, Threads
-from filesystems._core.http.hedge_policy import HedgePolicy, policy_for
+from filesystems._core.http.hedge_policy import HedgePolicy, policy_of_server
 from filesystems._core.http.messages import Request, Response
 from filesystems._core.runtime import tasks
 from filesystems._core.runtime.budget import host_of
 from filesystems._core.runtime.endpoints import endpoint_of
 from filesystems._core.runtime.feed import Feed
+from filesystems._core.runtime.lockstep import Steps, in_lockstep
 from filesystems._core.runtime.memory import allocate
 from filesystems._core.runtime.scheduler import Priority, Slots
 from filesystems._core.runtime.stats import counters
@@ -27,8 +30,11 @@ T = TypeVar("T")
 #: A transfer of up to this size spends more time waiting for the server than moving bytes.
 SMALL_TRANSFER = MIB
 _LONGEST_WAIT = 0.2
-#: Requests start and end in groups of this many, so that the server works while this thread does.
-_GROUP = 16
+#: Requests start and end in groups of up to this many, so that the server works while this thread does.
+_GROUP = 32
+#: A group that ends is at most this part of the requests. Its members wait for each other, and would go on
+#: doing so in every later round.
+_GROUP_SHARE = 1 / 4
 
 
 @dataclasses.dataclass(slots=True, eq=False, repr=False)
@@ -47,20 +53,20 @@ class Job(Generic[T]):
 
 
 def send_many(
-    jobs: Iterator[Job[T] | None], size: int, width: int, feed: Feed[Any] | None = None
-) -> Generator[tuple[Job[T], Outcome]]:
+    take: Callable[[int], list[Job[T]]], size: int, width: int, feed: Feed[Any] | None = None
+) -> Generator[list[tuple[Job[T], Outcome]]]:
     """Make one attempt at each job, `width` at a time. `size` is the most bytes that any job moves.
 
-    Yields each job as it ends, with its reply or with the error. `jobs` gives None when it has nothing for
-    now, and is asked again while any request is under way. A `feed` behind `jobs` wakes this thread when it
-    has more, and names the tags of the jobs to cancel.
+    Yields groups of jobs as they end, each with its reply or with the error. `take` gives up to a number of
+    jobs. If it has none for now, it is asked again while any request is under way. A `feed` behind it wakes
+    this thread when it has more, and names the tags of the jobs to cancel.
 
     Once this generator has ended, for any reason, nothing writes to a job's buffer. On the main thread, run
     it to its end or close it inside `interrupts.held`.
     """
-    if (job := next(jobs, None)) is None:
+    if not (first := take(1)):
         return
-    slots = _slots_for(job, size)
+    slots = _slots_for(first[0], size)
     batch: _Batch[T] | None = None
     try:
         slots.take_first(tasks.check_cancelled)
@@ -69,30 +75,30 @@ def send_many(
         batch = _Batch(Threads() if size > SMALL_TRANSFER or is_readahead else Loop(wide=width > 1))
         if feed is not None:
             feed.wake = batch.executor.wake
+        jobs, ended = batch.jobs, batch.ended
         with tasks.on_cancel(batch.cancel):
             tasks.check_cancelled()
-            batch.start(job)
-            while batch.jobs or batch.ended:
-                started = 0
-                if width > 1 or not batch.jobs:
-                    room = slots.resize(len(batch.jobs), min(len(batch.jobs) + _GROUP, width))
-                    while len(batch.jobs) < room and batch.executor.has_connection():
-                        if (job := next(jobs, None)) is None:
-                            break
-                        batch.start(job)
-                        started += 1
-                    slots.resize(len(batch.jobs), 0)
+            batch.start(first)
+            while jobs or ended:
+                started: list[Job[T]] = []
+                if width > 1 or not jobs:
+                    room = slots.resize(len(jobs), min(len(jobs) + _GROUP, width)) - len(jobs)
+                    if room > 0 and (room := batch.executor.connections_for(room)):
+                        batch.start(started := take(room))
+                    slots.resize(len(jobs), 0)
                 while feed is not None and feed.withdrawn:
                     batch.withdraw(feed.withdrawn.popleft())
-                batch.advance(wait=not started and not batch.ended)
+                batch.advance(wait=not started and not ended)
                 tasks.check_cancelled()
-                for _ in range(min(len(batch.ended), _GROUP)):
-                    yield batch.ended.popleft()
-                if not batch.jobs and not batch.ended and (job := next(jobs, None)):
+                if ended:
+                    most = min(math.ceil((len(jobs) + len(ended)) * _GROUP_SHARE), _GROUP)
+                    group, ended[:most] = ended[:most], []
+                    yield group
+                if not jobs and not ended and (first := take(1)):
                     slots.release()
-                    slots = _slots_for(job, size)
+                    slots = _slots_for(first[0], size)
                     slots.take_first(tasks.check_cancelled)
-                    batch.start(job)
+                    batch.start(first)
     finally:
         try:
             if batch:
@@ -100,6 +106,14 @@ def send_many(
                 batch.executor.close()
         finally:
             slots.release()
+
+
+def send_all(jobs: Iterable[Job[T]], size: int, width: int) -> Generator[tuple[Job[T], Outcome]]:
+    """`send_many` for jobs that are all known, and whose outcomes are wanted one by one."""
+    waiting = iter(jobs)
+    with closing(send_many(lambda most: list(islice(waiting, most)), size, width)) as groups:
+        for group in groups:
+            yield from group
 
 
 def _slots_for(job: Job[T], size: int) -> Slots:
@@ -118,24 +132,29 @@ class _Batch(Generic[T]):
         self._silent: dict[Job[T], None] = {}
         self._owners: dict[Exchange, Job[T]] = {}
         self._latest: Exchange | None = None
-        self.ended: deque[tuple[Job[T], Outcome]] = deque()
+        self.ended: list[tuple[Job[T], Outcome]] = []
 
-    def start(self, job: Job[T]) -> None:
+    def start(self, jobs: list[Job[T]]) -> None:
+        in_lockstep(map(self._start, jobs))
+
+    def _start(self, job: Job[T]) -> Steps[None]:
         try:
-            self._send(job, job.into)
+            exchange = self._exchange_for(job, job.into)
+            yield
+            self.executor.start(exchange)
         except FilesystemError as error:
             self.ended.append((job, error))
             return
         self.jobs[job] = None
         if job.into is not None and job.options.hedge:
-            job.started, job.policy = time.monotonic(), policy_for(job.request)
+            job.started, job.policy = time.monotonic(), policy_of_server(exchange.origin)
             self._silent[job] = None
 
-    def _send(self, job: Job[T], into: memoryview | None) -> None:
+    def _exchange_for(self, job: Job[T], into: memoryview | None) -> Exchange:
         exchange = self._latest = Exchange(job.request, job.options, into, self._latest)
         self._owners[exchange] = job
         job.exchanges.append(exchange)
-        self.executor.start(exchange)
+        return exchange
 
     def advance(self, wait: bool) -> None:
         seconds = self._hedge_stragglers()
@@ -159,7 +178,7 @@ class _Batch(Generic[T]):
             elif job.policy.spend():
                 del self._silent[job]
                 counters.hedges += 1
-                self._send(job, allocate(len(job.into))[1])
+                self.executor.start(self._exchange_for(job, allocate(len(job.into))[1]))
             else:
                 break
         return _LONGEST_WAIT

@@ -43,16 +43,21 @@ class Connections:
         except IndexError:
             return cls(multi)
 
-    def easy(self, needed: bool = True) -> curl.Easy | None:
-        """A free handle, or None if another connection would exceed the limit and is not `needed`."""
+    def obtainable(self, wanted: int) -> int:
+        """How many of `wanted` handles `easy` can give within the limit on connections."""
+        if wanted <= len(self.spare):
+            return wanted
+        _count_descriptors()
+        in_use = sum(_widths.values()) - sum(len(each._easies) for each in [*_idle[0], *_idle[1]])
+        return min(len(self.spare) + max(scheduler.limits().requests - in_use, 0), wanted)
+
+    def easy(self) -> curl.Easy:
+        """A free handle. Idle connections are closed to stay within the limit."""
         if self.spare:
             return self.spare.pop()
         _count_descriptors()
-        while sum(_widths.values()) >= scheduler.limits().requests:
-            if not _close_oldest():
-                if needed:
-                    break
-                return None
+        while sum(_widths.values()) >= scheduler.limits().requests and _close_oldest():
+            pass
         self._easies.append(easy := curl.Easy())
         _widths[self] = len(self._easies)
         if self.multi:

@@ -247,7 +247,7 @@ class Multi:
         self.added.pop(easy._handle, None)
 
     def advance(self, seconds: float) -> list[tuple[Easy, int]]:
-        """Wait at most `seconds` for progress, and return the finished handles with their result codes."""
+        """Wait at most `seconds` for progress, and take out the finished handles with their result codes."""
         count = self._count_pointer
         crowded = len(self.added) >= _CROWD
         if seconds and crowded and (pause := min(self._next_round - time.monotonic(), seconds)) > 0:
@@ -266,7 +266,8 @@ class Multi:
         finished = []
         while message := _multi_message(self._handle, count):
             content = message.contents
-            finished.append((self.added[content.easy], content.result))
+            finished.append((easy := self.added[content.easy], content.result))
+            self.remove(easy)
         return finished
 
     def wake(self) -> None:

@@ -83,7 +83,7 @@ class Exchange:
             self._setup = previous._setup
         else:
             self._setup = _setup(request, options, reads_content, sends_content)
-        host = self._setup.host
+        self.origin, _, host = self._setup
         self._addresses = resolver.rule_for(host, _connect_seconds(options)) if host else None
         self._sink: sinks.AnySink | None = None
         self._lock = _thread.RLock()
@@ -93,7 +93,7 @@ class Exchange:
         return (
             self.options is other.options
             and self._kind == other._kind
-            and self.request.url.startswith(other._setup.origin + "/")
+            and self.request.url.startswith(other.origin + "/")
         )
 
     def begin(self, easy: curl.Easy) -> None:
@@ -185,7 +185,7 @@ class Exchange:
             if response.ok:
                 size = max(received, len(self.request.body or b""))
             if self._flow is endpoint.down:
-                endpoint.note_first_byte(self._setup.origin, self.seconds_to_first_byte)
+                endpoint.note_first_byte(self.origin, self.seconds_to_first_byte)
         self._flow.end(self, self._start, size, endpoint.first_byte)
 
     def _log(self, response: Response | None, received: int) -> None:

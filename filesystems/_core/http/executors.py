@@ -25,15 +25,12 @@ class Loop:
         self._multi = cast(curl.Multi, self._connections.multi)
         self._running: dict[curl.Easy, Exchange] = {}
 
-    def has_connection(self) -> bool:
-        spare = self._connections.spare
-        if not spare and (easy := self._connections.easy(needed=not self._running)):
-            spare.append(easy)
-        return bool(spare)
+    def connections_for(self, wanted: int) -> int:
+        """For how many of `wanted` more transfers there are connections. One can always run."""
+        return max(self._connections.obtainable(wanted), not self._running)
 
     def start(self, exchange: Exchange) -> None:
         easy = self._connections.easy()
-        assert easy
         self._running[easy] = exchange
         exchange.begin(easy)
         self._multi.add(easy)
@@ -41,8 +38,11 @@ class Loop:
     def collect(self, seconds: float) -> list[tuple[Exchange, Outcome]]:
         return [self._finish(easy, code) for easy, code in self._multi.advance(seconds)]
 
-    def _finish(self, easy: curl.Easy, code: int) -> tuple[Exchange, Outcome]:
+    def _stop(self, easy: curl.Easy) -> None:
         self._multi.remove(easy)
+        self._finish(easy, 0)
+
+    def _finish(self, easy: curl.Easy, code: int) -> tuple[Exchange, Outcome]:
         exchange = self._running.pop(easy)
         self._connections.spare.append(easy)
         try:
@@ -53,7 +53,7 @@ class Loop:
     def abandon(self, exchange: Exchange) -> None:
         exchange.cancel()
         if exchange.easy and self._running.get(exchange.easy) is exchange:
-            self._finish(exchange.easy, 0)
+            self._stop(exchange.easy)
 
     def wake(self) -> None:
         self._multi.wake()
@@ -61,7 +61,7 @@ class Loop:
     def close(self) -> None:
         for easy, exchange in list(self._running.items()):
             exchange.cancel()
-            self._finish(easy, 0)
+            self._stop(easy)
         self._connections.give_back()
 
 
@@ -71,8 +71,8 @@ class Threads:
     def __init__(self) -> None:
         self._finished: queue.SimpleQueue[tuple[Exchange, Outcome] | None] = queue.SimpleQueue()
 
-    def has_connection(self) -> bool:
-        return True
+    def connections_for(self, wanted: int) -> int:
+        return wanted
 
     def start(self, exchange: Exchange) -> None:
         def transfer() -> None:
@@ -105,7 +105,7 @@ class Threads:
 def _perform(exchange: Exchange) -> Outcome:
     connections = Connections.take(multi=False)
     try:
-        easy = cast(curl.Easy, connections.easy())
+        easy = connections.easy()
         exchange.begin(easy)
         return exchange.finish(easy.perform())
     except errors.FilesystemError as error:

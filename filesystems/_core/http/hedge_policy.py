@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 from collections import deque
 
-from filesystems._core.http.messages import Request
-
 _MIN_SAMPLES = 8
 _MIN_DELAY = 0.05
 #: The share of requests that may be hedged, so that a slow service gets little extra load.
@@ -38,10 +36,6 @@ class HedgePolicy:
             return False
         self._credit -= 1
         return True
-
-
-def policy_for(request: Request) -> HedgePolicy:
-    return policy_of_server(request.url.split("/", 3)[2])
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,6 +6,7 @@ import abc
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from itertools import islice
 from typing import cast
 
 from filesystems import errors
@@ -114,7 +115,7 @@ class HttpFile(abc.ABC):
         return self._fill(None, buffer)
 
     def read_parallel(self, offset: int, buffer: memoryview, width: int) -> int:
-        from filesystems._core.http.batch import Job, send_many  # Loads libcurl.
+        from filesystems._core.http.batch import Job, send_all  # Loads libcurl.
 
         if self._stat is not None:
             buffer = buffer[: max(self._stat.length - offset, 0)]
@@ -125,7 +126,7 @@ class HttpFile(abc.ABC):
         views = {offset + start: buffer[start : start + step] for start in range(0, len(buffer), step)}
         jobs = [Job(start, self._ask(start, len(view)), self.options, view) for start, view in views.items()]
         done, unfinished = 0, []
-        with interrupts.held(), closing(send_many(iter(jobs), step, width)) as outcomes:
+        with interrupts.held(), closing(send_all(jobs, step, width)) as outcomes:
             for job, reply in outcomes:
                 attempt = job.tag, views[job.tag], (job.request, reply)
                 if isinstance(reply, Response) and reply.ok and reply.received == len(views[job.tag]):
@@ -140,6 +141,28 @@ class HttpFile(abc.ABC):
 
     def _ask_start(self, size: int) -> Request:
         return self.head_request() if not size and self.trusts_head() else self._ask(0, size or 1)
+
+    def _accept_start(
+        self, request: Request, response: Response | errors.FilesystemError, size: int
+    ) -> int | errors.FilesystemError | None:
+        """How many bytes the reply to `_ask_start` brought, or a final error, or None for another try."""
+        try:
+            if isinstance(response, errors.FilesystemError):
+                raise response
+            if response.status == 416:
+                raise errors.OutOfRangeError("the file is empty")
+            start, length = self.accept(request, response, size or 1)
+            wanted = min(size, length)
+            if start or response.received < wanted:
+                raise response.failure or malformed_reply("another range than was asked for")
+            return wanted
+        except errors.FilesystemError as error:
+            if error.retryable:
+                counters.retries += 1
+                log.info("retry of %r on its own: %s", self.name, error)
+            elif isinstance(error, _LAST_WORDS):
+                return error.with_traceback(None)
+            return None
 
     def _ask(self, offset: int | None, length: int) -> Request:
         wanted = f"-{length}" if offset is None else f"{offset}-{offset + length - 1}"
@@ -250,40 +273,31 @@ def read_starts(
     from filesystems._core.http.batch import Job, send_many  # Loads libcurl.
 
     waiting, room = iter(files), max(size, ERROR_ROOM)
+    feed: Feed[HttpFile] = (
+        files if isinstance(files, Feed) else Feed(lambda most: list(islice(waiting, most)))
+    )
     buffers: list[memoryview] = []
     refused: list[HttpFile] = []
 
-    def next_job() -> Job[HttpFile] | None:
-        if refused or (file := next(waiting, None)) is None:
-            return None
+    def next_jobs(most: int) -> list[Job[HttpFile]]:
+        jobs, taken = [], [] if refused else feed.take(most)
         try:
-            request = file._ask_start(size)
+            for file in taken:
+                request = file._ask_start(size)
+                jobs.append(Job(file, request, file.options, buffers.pop() if buffers else allocate(room)[1]))
         except errors.FilesystemError:  # Such as a failed token refresh. The next file would fail too.
-            refused.append(file)
-            return None
-        return Job(file, request, file.options, buffers.pop() if buffers else allocate(room)[1])
+            refused.extend(taken[len(jobs) :])
+        return jobs
 
-    feed = files if isinstance(files, Feed) else None
-    with closing(send_many(iter(next_job, ...), room, width, feed)) as outcomes:
-        for job, response in outcomes:
-            file, buffer = job.tag, cast(memoryview, job.into)
-            data: bytes | errors.FilesystemError | None = None
-            try:
-                if isinstance(response, errors.FilesystemError):
-                    raise response
-                if response.status == 416:
-                    raise errors.OutOfRangeError("the file is empty")
-                start, length = file.accept(job.request, response, size or 1)
-                wanted = min(size, length)
-                if start or response.received < wanted:
-                    raise response.failure or malformed_reply("another range than was asked for")
-                data = bytes(buffer[:wanted])
-            except errors.FilesystemError as error:
-                if error.retryable:
-                    counters.retries += 1
-                    log.info("retry of %r on its own: %s", file.name, error)
-                elif isinstance(error, _LAST_WORDS):
-                    data = error.with_traceback(None)
-            buffers.append(buffer)
-            yield file, data
+    with closing(send_many(next_jobs, room, width, feed)) as groups:
+        for group in groups:
+            lengths = [job.tag._accept_start(job.request, reply, size) for job, reply in group]
+            starts = []
+            for (job, _), length in zip(group, lengths, strict=True):
+                buffers.append(buffer := cast(memoryview, job.into))
+                starts.append((job.tag, bytes(buffer[:length]) if isinstance(length, int) else length))
+            feed.results_at_hand = len(starts)
+            for start in starts:
+                feed.results_at_hand -= 1
+                yield start
     yield from ((file, None) for file in refused)

@@ -17,7 +17,7 @@ def send(request: Request, options: Options, into: memoryview | None = None) -> 
     With `into`, a successful body is written there without the GIL. If it breaks off, the reply says how
     much was `received` and holds the `failure`, so that the caller can resume.
     """
-    from filesystems._core.http.batch import SMALL_TRANSFER, Job, send_many  # Loads libcurl.
+    from filesystems._core.http.batch import SMALL_TRANSFER, Job, send_all  # Loads libcurl.
 
     if into is not None and len(into) < ERROR_ROOM:
         spare = allocate(ERROR_ROOM)[1]
@@ -30,7 +30,7 @@ def send(request: Request, options: Options, into: memoryview | None = None) -> 
     if request.save_to is not None:
         size = SMALL_TRANSFER + 1
     with interrupts.held():
-        [(_, outcome)] = send_many(iter([Job(None, request, options, into)]), size, 1)
+        [(_, outcome)] = send_all([Job(None, request, options, into)], size, 1)
     if isinstance(outcome, Response):
         return outcome
     try:

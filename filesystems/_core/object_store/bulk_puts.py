@@ -30,29 +30,35 @@ def put_many(
     """The `write_files` op. `check` refuses a path that cannot name a new file."""
     from filesystems._core.http.batch import Job, send_many  # Loads libcurl.
 
-    def requests() -> Iterator[Job[_Sent] | None]:
-        numbers = itertools.count()
-        for file in files:
-            if file is None:
-                yield None
-                continue
-            path, content, options = file
-            data, write = memoryview(content), Write.creating(options.for_name(path))
-            try:
-                check(path)
-                request, result = service.prepare_put(path, data, crc32c(data), write)
-            except errors.FilesystemError:  # Such as a failed token refresh, which would repeat.
-                return
-            yield Job(_Sent(next(numbers), path, data, write, result), request, service.settings.at(path))
+    waiting, numbers, is_refused = iter(files), itertools.count(), False
 
-    for job, reply in send_many(requests(), 0, width):
-        sent = job.tag
+    def next_jobs(most: int) -> list[Job[_Sent]]:
+        nonlocal is_refused
+        taken = [] if is_refused else list(itertools.takewhile(bool, itertools.islice(waiting, most)))
+        contents = [
+            (path, memoryview(data), crc32c(data), options) for path, data, options in filter(None, taken)
+        ]
+        writes = [Write.creating(options.for_name(path)) for path, _, _, options in contents]
+        jobs = []
+        try:
+            for (path, data, crc, _), write in zip(contents, writes, strict=True):
+                check(path)
+                request, result = service.prepare_put(path, data, crc, write)
+                sent = _Sent(next(numbers), path, data, write, result)
+                jobs.append(Job(sent, request, service.settings.at(path)))
+        except errors.FilesystemError:  # Such as a failed token refresh, which would repeat.
+            is_refused = True
+        return jobs
+
+    def outcome(sent: _Sent, reply: Response | errors.FilesystemError) -> Written:
         try:
             if isinstance(reply, errors.FilesystemError):
                 raise reply
             sent.result(reply)
         except errors.FilesystemError as error:
             # The same write goes on, so that it recognises its own object if only the reply was lost.
-            yield sent.number, functools.partial(service.put, sent.path, sent.data, sent.write, error)
-        else:
-            yield sent.number, None
+            return sent.number, functools.partial(service.put, sent.path, sent.data, sent.write, error)
+        return sent.number, None
+
+    for group in send_many(next_jobs, 0, width):
+        yield from [outcome(job.tag, reply) for job, reply in group]

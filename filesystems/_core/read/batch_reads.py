@@ -8,7 +8,8 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
-from typing import Any, NoReturn
+from itertools import islice
+from typing import Any, NoReturn, TypeVar
 
 from filesystems import errors
 from filesystems._core.backend import Backend
@@ -25,7 +26,9 @@ from filesystems._core.read.source import Source
 from filesystems._core.read.verifier import Verifier
 from filesystems._core.runtime import interrupts, process, tasks
 from filesystems._core.runtime.budget import Line, host_of, total_width
+from filesystems._core.runtime.checksum import crc32c
 from filesystems._core.runtime.feed import Feed
+from filesystems._core.runtime.lockstep import Steps, in_lockstep
 from filesystems._core.runtime.logs import log
 from filesystems._core.runtime.retry import restarting
 from filesystems._core.runtime.stats import counters
@@ -34,6 +37,8 @@ from filesystems._core.runtime.tasks import Priority, Task
 from filesystems._core.runtime.widths import Work, width
 from filesystems._core.runtime.workers import OutOfThreadsError
 from filesystems._core.telemetry import traces
+
+R = TypeVar("R")
 
 #: A file that is cached needs only its stat, so none of its bytes are asked for.
 _REVALIDATE = 0
@@ -165,7 +170,7 @@ class _Queue:
         #: Taken from the line to start a batch, and not yet asked for by the plugin.
         self._first: _Read | None = None
         self._sent: dict[int, _Read] = {}
-        self._feed: Feed[object] = Feed(self._next_handle)
+        self._feed: Feed[object] = Feed(self._next_handles)
         self._serving = False
         self._width = 1
         self._for_workers: Line[Task[Any]] = Line()
@@ -198,6 +203,7 @@ class _Queue:
             except Exception as error:  # The workers will meet it too, and can tell whose it is.
                 log.debug("reading many files at once failed: %s", type(error).__name__)
             self._feed.withdrawn.clear()
+            self._feed.results_at_hand = 0
             while self._sent:
                 self._hand_over(self._leave(self._sent.popitem()[1]))
             if self._first:
@@ -216,46 +222,61 @@ class _Queue:
         ops, remote = backend.plugin.random_access_file_ops, backend.plugin.remote
         self._width = width(backend.options(url), Work.SMALL_FILES if remote else Work.REQUESTS)
         if remote and ops and ops.read_starts:
+            group = []
             for handle, data in ops.read_starts(self._feed, self._size, total_width(self._width)):
-                read = self._leave(self._sent.pop(id(handle)))
-                if isinstance(data, errors.OutOfRangeError):
-                    self._hand_over(read, functools.partial(_read_empty, read.backend, read.url))
-                elif isinstance(data, errors.FilesystemError):
-                    self._hand_over(read, functools.partial(_raise, read.url, data))
-                else:
-                    self._advance(read, data, self._arrived)
+                group.append(self._receive(handle, data))
+                if not self._feed.results_at_hand:
+                    in_lockstep(group)
+                    group.clear()
 
-    def _next_handle(self) -> object | None:
-        while read := self._first or self._take():
-            self._first = None
-            if (source := self._advance(read, b"", self._begin)) is not None:
-                handle: object = source.handle
-                self._sent[id(handle)] = read
-                read.task.when_cancelled(functools.partial(self._withdraw, handle))
-                return handle
+    def _next_handles(self, most: int) -> list[object]:
+        handles: list[object] = []
+        while not handles:
+            reads, self._first = [self._first] if self._first else [], None
+            reads += islice(iter(self._take, None), most - len(reads))
+            if not reads:
+                break
+            in_lockstep([self._send(read, handles) for read in reads])
+        return handles
+
+    def _send(self, read: _Read, handles: list[object]) -> Steps[None]:
+        if (source := (yield from self._guarded(read, self._begin(read)))) is None:
             self._leave(read)
-        return None
+            return
+        handles.append(handle := source.handle)
+        self._sent[id(handle)] = read
+        read.task.when_cancelled(functools.partial(self._withdraw, handle))
 
     def _withdraw(self, handle: object) -> None:
         if id(handle) in self._sent:
             self._feed.withdraw(handle)
 
-    def _advance(self, read: _Read, data: bytes | None, step: Any) -> Source | None:
-        """Take a step. A read that has failed or was cancelled is left to a worker."""
+    def _receive(self, handle: object, data: bytes | errors.FilesystemError | None) -> Steps[None]:
+        read = self._leave(self._sent.pop(id(handle)))
+        if isinstance(data, errors.OutOfRangeError):
+            self._hand_over(read, functools.partial(_read_empty, read.backend, read.url))
+        elif isinstance(data, errors.FilesystemError):
+            self._hand_over(read, functools.partial(_raise, read.url, data))
+        elif data is None:
+            self._hand_over(read)
+        else:
+            yield from self._guarded(read, self._arrived(read, data))
+
+    def _guarded(self, read: _Read, steps: Steps[R]) -> Steps[R | None]:
+        """A read that fails or was cancelled is left to a worker."""
         try:
-            if data is not None and not read.task.cancelled:
-                source: Source | None = step(read, data)
-                return source
+            if not read.task.cancelled:
+                return (yield from steps)
         except Exception as error:
             counters.retries += isinstance(error, errors.ChecksumError)
         self._hand_over(read)
         return None
 
-    def _begin(self, read: _Read, _data: bytes) -> Source | None:
+    def _begin(self, read: _Read) -> Steps[Source | None]:
         """The source to send a request for, or None if the read was settled or passed on."""
-        tiers = read.tiers = read.tiers or Tiers(
-            Source(read.backend, read.url, listed=read.listed), read.keep
-        )
+        if not (tiers := read.tiers):
+            tiers = read.tiers = Tiers(Source(read.backend, read.url, listed=read.listed), read.keep)
+            yield
         source = tiers.source
         if read.whole and self._is_better_alone(tiers):
             self._long.add(read.task)
@@ -266,7 +287,7 @@ class _Queue:
             return source
         if not source.stat_is_known:
             _queue_for(read.owner, _REVALIDATE, self._priority).put([read])
-        elif not self._settle_from_caches(read, tiers):
+        elif not (yield from self._settle_from_caches(read, tiers)):
             if tiers.claim_first(START):
                 return source
             self._hand_over(read)  # Another process is fetching it.
@@ -277,42 +298,48 @@ class _Queue:
         is_long = self._size != _REVALIDATE and start_of_whole(tiers) != START
         return is_long and len(self._long) < width(tiers.source.options)
 
-    def _arrived(self, read: _Read, data: bytes) -> None:
+    def _arrived(self, read: _Read, data: bytes) -> Steps[None]:
         tiers = read.tiers
         assert tiers
         tiers.source.note_reply()
         if self._size != _REVALIDATE:
             counters.cache_misses += 1
-            self._settle(read, tiers, data)
-        elif not self._settle_from_caches(read, tiers):
+            yield from self._settle(read, tiers, data)
+        elif not (yield from self._settle_from_caches(read, tiers)):
             _queue_for(read.owner, MIN_REQUEST, self._priority).put([read])
 
-    def _settle_from_caches(self, read: _Read, tiers: Tiers[Source]) -> bool:
+    def _settle_from_caches(self, read: _Read, tiers: Tiers[Source]) -> Steps[bool]:
         stat = tiers.source.stat()
         if whole_file := tiers.whole(read, MIN_REQUEST):
             counters.cache_hits += 1
             if whole_file.verified and not stat.content_encoding:
-                _resolve(read, whole_file.data)
+                yield from _resolve(read, whole_file.data)
             else:
-                self._settle(read, tiers, whole_file.data, whole_file.crc32c)
+                yield from self._settle(read, tiers, whole_file.data, whole_file.crc32c)
         elif 0 < stat.length <= MIN_REQUEST:
             return False
         else:
-            self._settle(read, tiers, b"")
+            yield from self._settle(read, tiers, b"")
         return True
 
-    def _settle(self, read: _Read, tiers: Tiers[Source], data: bytes, crc: int | None = None) -> None:
-        stat, verifier = tiers.source.stat(), Verifier(tiers)
+    def _settle(self, read: _Read, tiers: Tiers[Source], data: bytes, crc: int | None = None) -> Steps[None]:
+        stat = tiers.source.stat()
+        yield
+        verifier = Verifier(tiers)
         is_unfinished = len(data) < stat.length or verifier.needs_request
         needs_decoding = is_decoded(read.url, stat, tiers.source.options)
         if not (is_unfinished or needs_decoding):
+            if crc is None and verifier.takes_crc32c:
+                yield
+                crc = crc32c(data)
+            yield
             accept(tiers, verifier, 0, data, object(), crc)
-            _resolve(read, data)
+            yield from _resolve(read, data)
             return
         tiers.share_first(0, data)
         rest = LargeFile(read.backend, read.url, stat, data, read.keep)
         if needs_decoding or stat.length > MIN_REQUEST:
-            _resolve(read, rest)
+            yield from _resolve(read, rest)
         else:
             self._hand_over(read, rest.read)
 
@@ -385,6 +412,8 @@ def _close(read: _Read) -> None:
             log.debug("a plugin's cleanup failed: %s", type(error).__name__)
 
 
-def _resolve(read: _Read, value: bytes | LargeFile) -> None:
+def _resolve(read: _Read, value: bytes | LargeFile) -> Steps[None]:
+    yield
     _close(read)
+    yield
     read.task.resolve(value)

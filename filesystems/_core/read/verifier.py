@@ -44,6 +44,10 @@ class Verifier:
         """Whether the stored sums have yet to be asked for."""
         return self.active and self._kind == _UNKNOWN
 
+    @property
+    def takes_crc32c(self) -> bool:
+        return self.active and self._kind == "crc32c"
+
     def note(self, start: int, data: bytes | memoryview, crc: int | None = None) -> None:
         """Sum bytes that are about to be returned. Raises before the last ones if the whole is wrong.
 

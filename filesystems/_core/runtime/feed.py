@@ -10,20 +10,23 @@ T = TypeVar("T")
 
 
 class Feed(Iterator[T]):
-    """It stops whenever `take` gives None, and may have more when it is asked again.
+    """It stops whenever `take` gives nothing, and may have more when it is asked again.
 
-    A consumer that knows of feeds sets `wake`, and drops the items in `withdrawn`. Any other just ends.
+    A consumer that knows of feeds takes up to a number of items at once, sets `wake` and `results_at_hand`,
+    and drops the items in `withdrawn`. Any other just ends.
     """
 
-    def __init__(self, take: Callable[[], T | None]) -> None:
-        self._take = take
+    def __init__(self, take: Callable[[int], list[T]]) -> None:
+        self.take = take
         self.wake: Callable[[], None] = lambda: None
+        #: How many more results the consumer will give without waiting or taking an item.
+        self.results_at_hand = 0
         self.withdrawn: deque[T] = deque()
 
     def __next__(self) -> T:
-        if (item := self._take()) is None:
-            raise StopIteration
-        return item
+        for item in self.take(1):
+            return item
+        raise StopIteration
 
     def withdraw(self, item: T) -> None:
         self.withdrawn.append(item)
