@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Any
 
 from benchmarks.clients import S3_KEYS
 from benchmarks.data import BUCKET, MIB
+from benchmarks.memory import UploadMemory, refresh_free_memory
 from benchmarks.rows import LINKS, ROWS
 from benchmarks.seeds import SEEDS
-from benchmarks.upload_memory import UploadMemory
 from filesystems.testing import Fault
 from filesystems.testing._gcs.control import ControlledGCS
 from filesystems.testing._server.messages import Body, Request
@@ -44,6 +44,8 @@ class _Fake(ControlledGCS):
     def __init__(self, tls: bool, memory: UploadMemory) -> None:
         super().__init__(tls=tls, log_limit=5000)
         self._memory = memory
+        #: How much free memory is refreshed when a client's clock starts.
+        self.clients_memory = 0
 
     def _memory_for(self, size: int) -> Body:
         return (size > MIB and self._memory.take(size)) or super()._memory_for(size)
@@ -54,6 +56,8 @@ class _Fake(ControlledGCS):
         return super()._route(request)
 
     def _run_command(self, command: str, arguments: dict[str, Any], data: bytes) -> Any:
+        if command == "clear_log" and self.clients_memory:
+            refresh_free_memory(self.clients_memory)
         answer = super()._run_command(command, arguments, data)
         return answer | {"cpu": time.process_time()} if command == "counters" else answer
 
@@ -95,6 +99,8 @@ class Bench(contextlib.ExitStack):
         server = self.azurite if row.startswith("azure") else self.fake(tls, ROWS[row].seed)
         server.link = LINKS[link]
         self._memory.prepare(ROWS[row].uploaded_mib * MIB)
+        if isinstance(server, _Fake):
+            server.clients_memory = ROWS[row].filled_mib * MIB
         if row == "stragglers":
             server.inject(Fault("delay", op="read", seconds=1, times=None, probability=0.02))
         python, checkout = self._s3fs_python if client == "s3fs" else sys.executable, None

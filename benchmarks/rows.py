@@ -42,6 +42,8 @@ class Row(NamedTuple):
     targets: tuple[Target, ...] = ()
     #: What a run uploads in large requests, for which the server has memory ready.
     uploaded_mib: int = 0
+    #: The most memory and page cache that a client fills, which is refreshed before its clock starts.
+    filled_mib: int = 256
 
 
 def _of(limits: dict[str, float]) -> tuple[Target, ...]:
@@ -64,7 +66,7 @@ ROWS = {
     "start": Row("start", "", _ALL, _of({"SDK": 1.0})),
     "stream-5GiB": Row("stream_tenfold", "big", ("ours",)),
     "checkpoint-5GiB": Row("checkpoint_tenfold", "", ("ours",), uploaded_mib=5120),
-    "one-read": Row("one_read", "big", ("ours", "gcsfs", "obstore"), _of({"gcsfs": 1.0})),
+    "one-read": Row("one_read", "big", ("ours", "gcsfs", "obstore"), _of({"gcsfs": 1.0}), filled_mib=1024),
     "stragglers": Row("stragglers", "small", ("ours", "ours, no hedging"), _of({"ours, no hedging": 1 / 3})),
     "listing": Row("listing", "listed", ("ours", "obstore"), _of({"obstore": 0.4})),
     "small-warm": Row("small_again", "small", ("ours", "ours, immutable", "cold"), _of({"cold": 1 / 3})),
@@ -79,12 +81,16 @@ ROWS = {
     "upload-large": Row(
         "upload_large", "local large", _COPIERS, _of({"gcsfs": 0.5, "rclone": 1.0, _FSSPEC: 1.1}), 2048
     ),
-    "download-large": Row("download_large", "big", _COPIERS, _of({"gcsfs": 0.5, "rclone": 1.0})),
+    "download-large": Row(
+        "download_large", "big", _COPIERS, _of({"gcsfs": 0.5, "rclone": 1.0}), filled_mib=3072
+    ),
     "upload-tree": Row(
         "upload_tree", "local files", _COPIERS, _of({"gcsfs": 1.0, "rclone": 1.0, _FSSPEC: 1.1})
     ),
     "download-tree": Row("download_tree", "files", _COPIERS, _of({"gcsfs": 1.0, "rclone": 1.0})),
-    "tfrecords": Row("records", "big", ("ours in TensorFlow", "ours"), _of({"ours": 1 / 0.7})),
+    "tfrecords": Row(
+        "records", "big", ("ours in TensorFlow", "ours"), _of({"ours": 1 / 0.7}), filled_mib=1024
+    ),
     "data-loader": Row("data_loader", "samples", ("ours, shared cache", "ours", "gcsfs", "gcsfs, filecache")),
     "file-stream": Row("training.file_stream", "images", ("ours", "local disk"), _of({"local disk": 1.3})),
     "s3-file-stream": Row(
@@ -111,6 +117,7 @@ ROWS = {
         "weights",
         ("ours", "ours on S3", "runai-model-streamer"),
         _of({"runai-model-streamer": 0.4}),
+        filled_mib=1024,
     ),
     "save-stall": Row(
         "saves.stall", "", ("ours", "dcp.async_save", "dcp, kept stager"), _of({"dcp.async_save": 0.25}), 1024
@@ -120,9 +127,15 @@ ROWS = {
     "gather": Row(
         "awaited.gather", "small", ("ours", "read_many", "gcsfs"), _of({"read_many": 1.2, "gcsfs": 1.0})
     ),
-    "zarr": Row("awaited.zarr_array", "zarr", (_FSSPEC, "gcsfs", "obstore"), _of({"obstore": 1.0})),
+    "zarr": Row(
+        "awaited.zarr_array", "zarr", (_FSSPEC, "gcsfs", "obstore"), _of({"obstore": 1.0}), filled_mib=1024
+    ),
     "zarr-128": Row(
-        "awaited.zarr_array_widely", "zarr", (_FSSPEC, "gcsfs", "obstore"), _of({"obstore": 1.0})
+        "awaited.zarr_array_widely",
+        "zarr",
+        (_FSSPEC, "gcsfs", "obstore"),
+        _of({"obstore": 1.0}),
+        filled_mib=1024,
     ),
     "parquet-pyarrow": Row(
         "tables.by_pyarrow", "table", _COLUMN_READERS, (Target("gcsfs", 1.7), _SAME_BYTES)
@@ -130,7 +143,11 @@ ROWS = {
     "parquet-duckdb": Row("tables.by_duckdb", "table", _COLUMN_READERS, _of({"gcsfs": 1.7})),
     "parquet-polars": Row("tables.by_polars", "table", _COLUMN_READERS),
     "warm-shared-cache": Row(
-        "warm_shared_cache", "big", ("ours, shared cache", "built-in"), _of({"built-in": 2.0})
+        "warm_shared_cache",
+        "big",
+        ("ours, shared cache", "built-in"),
+        _of({"built-in": 2.0}),
+        filled_mib=1024,
     ),
 }
 
