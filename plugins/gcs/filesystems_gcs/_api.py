@@ -38,6 +38,7 @@ _EXTRA = (*_CARRIED, "storageClass", "kmsKeyName", "md5Hash", "timeCreated", "me
 OBJECT_FIELDS = ",".join(
     ("name", "size", "generation", "updated", "crc32c", "contentType", "contentEncoding", "metadata", *_EXTRA)
 )
+_UPLOAD_QUERY = f"uploadType=multipart&prettyPrint=false&fields={quote(OBJECT_FIELDS)}"
 _EPOCH = datetime.datetime.fromtimestamp(0, datetime.UTC)
 #: A name takes one write a second, so an earlier retry is wasted.
 _RATE_LIMIT_WAIT = 0.35
@@ -298,9 +299,11 @@ def prepare_upload(
         f"--{boundary}\r\nContent-Type: {resource['contentType']}\r\n\r\n"
     )
     body = b"".join((opening.encode(), data, f"\r\n--{boundary}--".encode()))
-    query = {"uploadType": "multipart", "kmsKeyName": kms_key(options, write), **precondition(write)}
+    query = {"kmsKeyName": kms_key(options, write), **precondition(write)}
     headers = {"Content-Type": f"multipart/related; boundary={boundary}"}
-    request = build(options, "POST", f"b/{bucket}/o", query, headers, body, "upload/storage/v1/")
+    request = build(
+        options, "POST", f"b/{bucket}/o?{_UPLOAD_QUERY}", query, headers, body, "upload/storage/v1/"
+    )
     return request, lambda reply: checked(stat_in(accepted(options, request, reply)), len(data), crc32c)
 
 
