@@ -1,4 +1,4 @@
-"""How DuckDB's own threads use an open file. We know them because no line of the program runs on them."""
+"""How DuckDB uses an open file. We know its own threads because no line of the program runs on them."""
 
 from __future__ import annotations
 
@@ -18,19 +18,29 @@ from filesystems.fsspec._names import Names
 _just_opened: weakref.WeakValueDictionary[tuple[int, str], Any] = weakref.WeakValueDictionary()
 
 
-def _native_thread() -> int | None:
-    """The thread's id, if DuckDB is loaded and no Python code is above this package's."""
-    if "duckdb" not in sys.modules:
-        return None
+def _calling_module() -> str | None:
+    """The module of the nearest Python code above this package's, if there is any."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
-    return None if frame else threading.get_ident()
+    return str(frame.f_globals.get("__name__")) if frame else None
+
+
+def _native_thread() -> int | None:
+    """The thread's id, if DuckDB is loaded and no Python code is above this package's."""
+    return threading.get_ident() if "duckdb" in sys.modules and _calling_module() is None else None
+
+
+def _duckdbs_thread() -> int | None:
+    """`_native_thread`, or a thread of the program's while DuckDB does a share of a query on it."""
+    if "duckdb" in sys.modules and (_calling_module() or "duckdb").partition(".")[0] == "duckdb":
+        return threading.get_ident()
+    return None
 
 
 def note_open(reader: object) -> None:
     """DuckDB asks the filesystem for the size and the time of each file that it has just opened."""
-    if thread := _native_thread():
+    if thread := _duckdbs_thread():
         _just_opened[thread, "size"] = _just_opened[thread, "modified"] = reader
 
 
@@ -39,7 +49,7 @@ def just_opened(fs: Names, path: Any, question: str) -> Any:
 
     A call by the program never gets this answer, because the program may have heard of a new version since.
     """
-    if (thread := _native_thread()) and (reader := _just_opened.pop((thread, question), None)):
+    if (thread := _duckdbs_thread()) and (reader := _just_opened.pop((thread, question), None)):
         if reader.fs is fs and reader.path == fs._path(path) and not reader.closed:
             return reader
     return None

@@ -113,8 +113,7 @@ def test_duckdb_asks_its_open_files_and_sees_each_overwrite(gcs, fs):
             store(gcs, value, rows)
             total = database.sql("SELECT sum(c15) FROM 'modfs+gs://bucket/t/*.parquet'").fetchall()
             assert total == [(value * FILES * rows,)]
-            # The calling thread, whose questions are all sent, takes some of the files.
-            assert ops(gcs).count("stat") < 4 * FILES
+            assert "stat" not in ops(gcs)
             assert fetched(gcs) <= MIB + FILES * (64 * KIB + COLUMN_BYTES)
 
 
