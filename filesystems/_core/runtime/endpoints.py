@@ -131,7 +131,7 @@ class Flow:
             self.wanted = min(self.wanted, self._enough) if were_enough else self._enough * 1.5
             self.is_full = True
         elif crowd > self._enough * _NOISE:
-            self.is_full = True
+            self.wanted, self.is_full = min(self.wanted, self._enough * 1.5), True
 
 
 def _is_slow(seconds: float, seconds_alone: float) -> bool:
