@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import io
 import itertools
@@ -17,6 +18,8 @@ from filesystems._core import platform
 
 EXIT_INTERRUPTED = 130
 EXIT_CLOSED_PIPE = 141
+#: Collecting garbage while modules load, and again at exit, would take a sixth of a short command's time.
+_OBJECTS_PER_COLLECTION = 20_000
 #: The key of `Context.meta` for the arguments as they were typed.
 TYPED = "modfs.typed"
 
@@ -182,6 +185,8 @@ def modfs(
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run the command, and exit with its status."""
+    if is_the_program := args is None:
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if platform.WINDOWS and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(newline="\n")  # The same output everywhere, also between a file's own lines.
     try:
@@ -202,4 +207,6 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         status = error.exit_code
     except click.Abort:
         status = EXIT_INTERRUPTED
+    if is_the_program:
+        gc.freeze()
     sys.exit(status or 0)

@@ -20,6 +20,7 @@ from filesystems._core.contract.braces import alternatives
 from filesystems._core.contract.options import parse_seconds, parse_size
 from filesystems._core.contract.urls import as_url, split_query
 from filesystems._core.runtime.task_windows import parallel_map
+from filesystems._core.runtime.widths import Work, width
 from filesystems.transfer import _histories
 from filesystems.transfer._listed_tree import survey
 from filesystems.transfer._sources import BRACKETS_ARE_TEXT, Versions, check_double_stars, find, shown
@@ -98,13 +99,20 @@ def matches(
             return [error]
 
     check_patterns(arguments)
-    for found in itertools.chain(*parallel_map(look_up, arguments, JOBS)):
+    for found in itertools.chain(*parallel_map(look_up, arguments, _look_ups_at_once(arguments))):
         if isinstance(found, Entry):
             yield found
         elif not (missing_ok and isinstance(found, errors.NotFoundError)):
             failures.add(found)
         elif found.message == BRACKETS_ARE_TEXT and _would_match(str(found.url)):
             output.error(found)
+
+
+def _look_ups_at_once(arguments: Sequence[str]) -> int:
+    with contextlib.suppress(errors.FilesystemError, IndexError):  # The look-up reports a bad argument.
+        if (ops := filesystems.get_filesystem(arguments[0]).ops).plugin.remote:
+            return width(ops.options(arguments[0]), Work.FILES)
+    return JOBS
 
 
 def _would_match(pattern: str) -> bool:
