@@ -102,12 +102,12 @@ async def read_bytes(
     url: PathLike, start: int | None = None, end: int | None = None, *, version: str | None = None
 ) -> bytes:
     """A file's content, or its slice `[start:end]`. A whole read is verified and restarts by itself."""
-    if start is not None or end is not None or version is not None or urls.has_own_options(url):
+    if version is not None or urls.has_own_options(url):
         return await awaitables.run(lambda: functions.read_bytes(url, start, end, version=version), about=url)
     text = urls.as_url(url)
     if (scheme := urls.split_scheme(text)[0]) not in _loaded:
         await _load(scheme)
-    return await awaitables.read_whole(lookup(scheme), text)
+    return await awaitables.read_bytes(lookup(scheme), text, start, end)
 
 
 open = _opening(functions.open)

@@ -27,6 +27,7 @@ from filesystems.fsspec._arguments import filesystem_options, given, only_hints,
 from filesystems.fsspec._bulk_calls import Bulk
 from filesystems.fsspec._coroutines import Awaitable
 from filesystems.fsspec._names import Parent
+from filesystems.fsspec._ranges import read_by_file
 from filesystems.fsspec._readers import Reader
 from filesystems.fsspec._timeouts import limit_each_call, timed
 from filesystems.fsspec._writers import CompressingWriter, Publisher, Updater, Writer
@@ -235,32 +236,22 @@ class ModularFileSystem(Bulk, Awaitable):
             by_file.setdefault(self._path(path), []).append(index)
         if version and len(by_file) > 1:
             raise errors.InvalidArgumentError("a version belongs to one file", op="cat_ranges")
-
-        def read(name: str) -> list[Any]:
-            ranges = [(starts[index], ends[index]) for index in by_file[name]]
-            try:
-                if len(ranges) == 1 or version or self._names_version(name):
-                    return [self.cat_file(name, *each, version=version) for each in ranges]
-                return self.core.read_ranges(self._url_of(name), ranges)
-            except errors.FilesystemError as error:
-                if on_error != "return" or isinstance(error, errors.CancelledError):
-                    raise
-                return [error] * len(ranges)
-
+        ranges = {name: [(starts[index], ends[index]) for index in by_file[name]] for name in by_file}
         results: list[Any] = [None] * len(paths)
-        pieces = parallel_map(read, by_file, 2 * self._width(paths[0]) if paths else 1)
-        for indexes, contents in zip(by_file.values(), pieces, strict=True):
-            for index, content in zip(indexes, contents, strict=True):
+        for name, contents in read_by_file(self, ranges, version, on_error == "return").items():
+            for index, content in zip(by_file[name], contents, strict=True):
                 results[index] = content
         return results
+
+    def _is_read_directly(self, path: Any) -> bool:
+        return type(self).cat_file is ModularFileSystem.cat_file and self._is_plain(path)
 
     async def _cat_file(
         self, path: Any, start: int | None = None, end: int | None = None, **kwargs: Any
     ) -> bytes:
-        """Read a whole small file without a thread, unless a subclass overrides `cat_file`."""
-        is_whole = start is None and end is None and not kwargs and self._is_plain(path)
-        if is_whole and type(self).cat_file is ModularFileSystem.cat_file:
-            return await awaitables.read_whole(self.core, self._url_of(path))
+        """A small file or a short slice takes no thread, unless a subclass overrides `cat_file`."""
+        if not (kwargs or isinstance(start, str)) and self._is_read_directly(path):
+            return await awaitables.read_bytes(self.core, self._url_of(path), start, end)
         url = f"{self.scheme}://{self._path(path)}"
         return await awaitables.run(lambda: self.cat_file(path, start, end, **kwargs), about=url)
 

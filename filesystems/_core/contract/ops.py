@@ -75,6 +75,10 @@ class RandomAccessFileOps(_Table):
     read_tail: Callable[[Handle, memoryview], int] | None = None
     read_parallel: Callable[[Handle, int, memoryview, int], int] | None = None
     read_starts: Callable[[Iterable[Handle], int, int], Iterable[Start]] | None = None
+    read_spans: (
+        Callable[[Iterable[Handle], int, int, Callable[[Handle], tuple[int | None, int]]], Iterable[Start]]
+        | None
+    ) = None
     part_length: Callable[[Handle, int], int | None] | None = None
 
 

@@ -12,8 +12,10 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from filesystems._core.contract import urls
+from filesystems._core.contract.offsets import slice_bounds
 from filesystems._core.filesystem.filesystem import FileSystem
 from filesystems._core.read.batch_reads import LargeFile, start_reads
+from filesystems._core.read.batch_slices import is_short, start_slices
 from filesystems._core.runtime.budget import host_of
 from filesystems._core.runtime.deadlines import check_may_await
 from filesystems._core.runtime.tasks import Task, check_cancelled, on_cancel
@@ -86,13 +88,18 @@ def _task(call: Callable[[], R], about: object) -> Task[R]:
     return task
 
 
-async def read_whole(filesystem: FileSystem, url: str) -> bytes:
-    """`read_bytes`. A small remote file takes no thread of its own."""
-    if not filesystem.plugin.remote:
-        return await run(lambda: filesystem.read_bytes(url), about=url)
+async def read_bytes(filesystem: FileSystem, url: str, start: int | None, end: int | None) -> bytes:
+    """A small remote file, or a short slice, takes no thread of its own."""
+    is_whole = start is None and end is None
+    if not is_whole:
+        start, end = slice_bounds(start, end, url)
+    if not (filesystem.plugin.remote and (is_whole or is_short(start, end))):
+        return await run(lambda: filesystem.read_bytes(url, start, end), about=url)
     check_may_await()
-    start, content, failure = time.perf_counter(), b"", None
-    [task] = start_reads(filesystem.ops, [filesystem._url(url)], whole=True)
+    began, content, failure = time.perf_counter(), b"", None
+    ops, name = filesystem.ops, filesystem._url(url)
+    task: Task[Any]
+    [task] = start_reads(ops, [name], whole=True) if is_whole else start_slices(ops, [(name, start, end)])
     try:
         with on_cancel(task.cancel):
             await _end_of(task)
@@ -107,7 +114,7 @@ async def read_whole(filesystem: FileSystem, url: str) -> bytes:
         raise
     finally:
         if traces.observers:
-            traces.report("read_bytes", [url], start, len(content), False, failure)
+            traces.report("read_bytes", [url], began, len(content), False, failure)
 
 
 async def iterate(make: Callable[[], Iterable[R]], batch: int, about: object = None) -> AsyncGenerator[R]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 from typing import cast
@@ -139,21 +139,21 @@ class HttpFile(abc.ABC):
                     unfinished.append(attempt)
         return done + sum(parallel_map(lambda attempt: self._fill(*attempt), unfinished, width, join=True))
 
-    def _ask_start(self, size: int) -> Request:
-        return self.head_request() if not size and self.trusts_head() else self._ask(0, size or 1)
+    def _ask_span(self, offset: int | None, size: int) -> Request:
+        return self.head_request() if not size and self.trusts_head() else self._ask(offset, size or 1)
 
-    def _accept_start(
-        self, request: Request, response: Response | errors.FilesystemError, size: int
+    def _accept_span(
+        self, request: Request, response: Response | errors.FilesystemError, offset: int | None, size: int
     ) -> int | errors.FilesystemError | None:
-        """How many bytes the reply to `_ask_start` brought, or a final error, or None for another try."""
+        """How many bytes the reply to `_ask_span` brought, or a final error, or None for another try."""
         try:
             if isinstance(response, errors.FilesystemError):
                 raise response
             if response.status == 416:
-                raise errors.OutOfRangeError("the file is empty")
+                raise errors.OutOfRangeError("the file has no such bytes")
             start, length = self.accept(request, response, size or 1)
-            wanted = min(size, length)
-            if start or response.received < wanted:
+            wanted = min(size, length - start)
+            if start != (max(length - size, 0) if offset is None else offset) or response.received < wanted:
                 raise response.failure or malformed_reply("another range than was asked for")
             return wanted
         except errors.FilesystemError as error:
@@ -270,6 +270,13 @@ def read_starts(
 
     A `size` of 0 only learns the stat. `OutOfRangeError` means that a file is empty.
     """
+    return read_spans(files, size, width, lambda _: (0, size))
+
+
+def read_spans(
+    files: Iterable[HttpFile], size: int, width: int, span_of: Callable[[HttpFile], tuple[int | None, int]]
+) -> Iterator[tuple[HttpFile, bytes | errors.FilesystemError | None]]:
+    """`read_starts` for an offset and a length of up to `size` in each file. No offset means its end."""
     from filesystems._core.http.batch import Job, send_many  # Loads libcurl.
 
     waiting, room = iter(files), max(size, ERROR_ROOM)
@@ -283,7 +290,7 @@ def read_starts(
         jobs, taken = [], [] if refused else feed.take(most)
         try:
             for file in taken:
-                request = file._ask_start(size)
+                request = file._ask_span(*span_of(file))
                 jobs.append(Job(file, request, file.options, buffers.pop() if buffers else allocate(room)[1]))
         except errors.FilesystemError:  # Such as a failed token refresh. The next file would fail too.
             refused.extend(taken[len(jobs) :])
@@ -291,7 +298,7 @@ def read_starts(
 
     with closing(send_many(next_jobs, room, width, feed)) as groups:
         for group in groups:
-            lengths = [job.tag._accept_start(job.request, reply, size) for job, reply in group]
+            lengths = [job.tag._accept_span(job.request, reply, *span_of(job.tag)) for job, reply in group]
             starts = []
             for (job, _), length in zip(group, lengths, strict=True):
                 buffers.append(buffer := cast(memoryview, job.into))

@@ -23,7 +23,7 @@ from filesystems._core.contract.settings import AnyOptions
 from filesystems._core.contract.types import DIRECTORY, Entry, FileStat, Version, WriteOptions
 from filesystems._core.contract.urls import check_tree_move
 from filesystems._core.contract.versions import chosen_version
-from filesystems._core.http.http_file import HttpFile, read_starts
+from filesystems._core.http.http_file import HttpFile, read_spans, read_starts
 from filesystems._core.object_store import directories, histories, key_ranges, server_copies
 from filesystems._core.object_store.appender import Appender
 from filesystems._core.object_store.bulk_deletes import Keys, delete_keys, raise_leftovers
@@ -60,7 +60,7 @@ class ObjectStore(ObjectService[AnyOptions]):
             schemes=schemes,
             filesystem_ops=table if batches else dataclasses.replace(table, write_files=None),
             random_access_file_ops=dataclasses.replace(
-                RandomAccessFileOps.of(HttpFile), read_starts=read_starts
+                RandomAccessFileOps.of(HttpFile), read_starts=read_starts, read_spans=read_spans
             ),
             writable_file_ops=dataclasses.replace(
                 WritableFileOps.of(ObjectWriter), published_stat=lambda file: getattr(file, "published", None)

@@ -27,14 +27,14 @@ def read_bytes(backend: Backend, url: str, start: int | None, end: int | None, v
             return bytes(file.read())
 
     def attempt() -> bytes:
-        with closing(content_of(open_reader(backend, url, version, _first_fetch(start, end)))) as reader:
+        with closing(content_of(open_reader(backend, url, version, first_fetch(start, end)))) as reader:
             first, last = reader.bounds(start, end)
             return reader.read(first, last - first, alone=True)
 
     return restarting(url, attempt) if version is None else attempt()
 
 
-def _first_fetch(start: int | None, end: int | None) -> Wanted:
+def first_fetch(start: int | None, end: int | None) -> Wanted:
     """What to ask for before the file's length is known."""
     if not start and end is None:
         return WHOLE

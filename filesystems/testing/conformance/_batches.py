@@ -7,6 +7,7 @@ import random
 
 from filesystems import errors
 from filesystems._core.contract.types import WriteOptions
+from filesystems._core.read.batch_slices import read_slices
 from filesystems._core.read.source import Source
 
 from ._suite import Place, Suite, needs
@@ -42,6 +43,15 @@ class BatchCases(Suite):
         *found, missing = place.filesystem.read_many([*urls, place.url("missing")], return_errors=True)
         assert found == _CONTENTS
         assert isinstance(missing, errors.NotFoundError)
+
+    def test_a_slice_of_each_of_many_files_is_that_of_its_bytes(self, place: Place) -> None:
+        urls = [place.put(str(number), data) for number, data in enumerate(_CONTENTS)]
+        for start, end in [(0, 1), (1, _START), (_START, _START + 9), (-_START, None)]:
+            slices = [(url, start, end) for url in [*urls, place.url("missing")]]
+            *found, missing = read_slices(place.ops, slices, return_errors=True)
+            assert found == [data[start:end] for data in _CONTENTS]
+            assert isinstance(missing, errors.NotFoundError)
+            place.ops.flush_caches()
 
     @needs("write")
     def test_write_files_stores_what_it_reports_and_nothing_else(self, place: Place) -> None:

@@ -28,7 +28,9 @@ def silent(gcs):
         server.clear_faults()
 
 
-@pytest.mark.parametrize(("span", "at_once"), [((), 128), ((0, 4), 112)], ids=["whole", "ranged"])
+@pytest.mark.parametrize(
+    ("span", "at_once"), [((), 128), ((0, 4), 128), ((0, 1 << 21), 112)], ids=["whole", "short", "long"]
+)
 def test_a_silent_host_holds_up_no_other(gcs, silent, span, at_once):
     gcs.put("bucket", "f", b"soon")
 
