@@ -20,10 +20,16 @@ from filesystems._core.contract.braces import alternatives
 from filesystems._core.contract.options import parse_seconds, parse_size
 from filesystems._core.contract.urls import as_url, split_query
 from filesystems._core.runtime.task_windows import parallel_map
-from filesystems._core.runtime.widths import Work, width
 from filesystems.transfer import _histories
 from filesystems.transfer._listed_tree import survey
-from filesystems.transfer._sources import BRACKETS_ARE_TEXT, Versions, check_double_stars, find, shown
+from filesystems.transfer._sources import (
+    BRACKETS_ARE_TEXT,
+    Versions,
+    check_double_stars,
+    find,
+    lookups_at_once,
+    shown,
+)
 
 
 class _Url(click.Path):
@@ -35,7 +41,7 @@ class _Url(click.Path):
 
 
 URL = _Url(readable=False)
-#: How many files are looked up or read at once.
+#: How many files are read at once.
 JOBS = 16
 
 urls_argument = click.argument("arguments", metavar="URL...", nargs=-1, required=True, type=URL)
@@ -99,20 +105,14 @@ def matches(
             return [error]
 
     check_patterns(arguments)
-    for found in itertools.chain(*parallel_map(look_up, arguments, _look_ups_at_once(arguments))):
+    width = lookups_at_once(arguments, lambda argument: filesystems.get_filesystem(argument).ops)
+    for found in itertools.chain(*parallel_map(look_up, arguments, width)):
         if isinstance(found, Entry):
             yield found
         elif not (missing_ok and isinstance(found, errors.NotFoundError)):
             failures.add(found)
         elif found.message == BRACKETS_ARE_TEXT and _would_match(str(found.url)):
             output.error(found)
-
-
-def _look_ups_at_once(arguments: Sequence[str]) -> int:
-    with contextlib.suppress(errors.FilesystemError, IndexError):  # The look-up reports a bad argument.
-        if (ops := filesystems.get_filesystem(arguments[0]).ops).plugin.remote:
-            return width(ops.options(arguments[0]), Work.FILES)
-    return JOBS
 
 
 def _would_match(pattern: str) -> bool:

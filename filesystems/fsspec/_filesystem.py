@@ -20,6 +20,7 @@ from filesystems._core.filesystem.basic_operations import ABSENT
 from filesystems._core.filesystem.filesystem import FileSystem, get_filesystem
 from filesystems._core.runtime.logs import log
 from filesystems._core.runtime.task_windows import parallel_map
+from filesystems._core.runtime.widths import MIN_REQUEST, Work
 from filesystems._core.write.file_objects import TextWriteFile
 from filesystems._core.write.whole_writes import write_bytes
 from filesystems._core.write.writers import open_atomic
@@ -293,7 +294,8 @@ class ModularFileSystem(Bulk, Awaitable):
         if not isinstance(path, dict):
             self.pipe_file(path, value, **kwargs)
         elif path:
-            width = self._width(next(iter(path)))
+            are_small = all(isinstance(data, bytes) and len(data) <= MIN_REQUEST for data in path.values())
+            width = self._width(next(iter(path)), Work.FILES if are_small else Work.REQUESTS)
             write = self._in_this_transaction(lambda name: self.pipe_file(name, path[name], **kwargs))
             parallel_map(write, path, width)
 

@@ -16,6 +16,7 @@ from filesystems._core.contract.ops import require
 from filesystems._core.contract.types import FileStat
 from filesystems._core.filesystem.basic_operations import ABSENT
 from filesystems._core.filesystem.filesystem import FileSystem
+from filesystems._core.runtime.widths import Work
 from filesystems._library_repairs import repair_loaded_libraries
 from filesystems.fsspec._arguments import VERSION_NAMES, given, only_hints
 from filesystems.fsspec._transactions import PerThreadTransactions
@@ -128,8 +129,8 @@ class Names(PerThreadTransactions, AbstractFileSystem):  # type: ignore[misc]
     def invalidate_cache(self, path: Any = None) -> None:
         self.core.ops.forget_stats()
 
-    def _width(self, path: str) -> int:
-        return self.core.ops.width(self._locate(path, {})[0])
+    def _width(self, path: str, work: Work = Work.REQUESTS) -> int:
+        return self.core.ops.width(self._locate(path, {})[0], work)
 
     @contextlib.contextmanager
     def _finding(self, url: str, version: str | None) -> Iterator[None]:

@@ -16,6 +16,7 @@ from filesystems._core.contract.context import error_context
 from filesystems._core.contract.types import FileStat
 from filesystems._core.filesystem.filesystem import FileSystem, get_filesystem
 from filesystems._core.runtime.task_windows import parallel_map
+from filesystems._core.runtime.widths import Work
 from filesystems.fsspec._names import is_list, trim
 from filesystems.fsspec._queries import Browsing, Found
 from filesystems.fsspec._removal import allowing_absence
@@ -60,7 +61,7 @@ class Pairing(Browsing):
             whole_trees = recursive and maxdepth is None
             return _pair_up(expand(source, is_pattern), source, is_pattern, targets, whole_trees, isdir)
         paths = [self._path(path) for path in sources]
-        width = self._width(paths[0]) if paths else 1
+        width = self._width(paths[0], Work.FILES) if paths else 1
         if not isinstance(targets, str):
             looks = zip(paths, targets, parallel_map(look, paths, width), strict=True)
             pairs = [Pair(path, target, stat) for path, target, stat in looks if stat]

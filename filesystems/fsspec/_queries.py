@@ -20,6 +20,7 @@ from filesystems._core.filesystem.basic_operations import ABSENT
 from filesystems._core.filesystem.globs import literal_match
 from filesystems._core.read.openers import content_length
 from filesystems._core.runtime.task_windows import parallel_map
+from filesystems._core.runtime.widths import Work
 from filesystems._library_repairs import repair_loaded_libraries
 from filesystems.fsspec._duckdb import just_opened
 from filesystems.fsspec._names import Names, trim
@@ -136,7 +137,7 @@ class Browsing(Names):
         return int(super().size(path) if file is None else file.size)
 
     def sizes(self, paths: list[Any], batch_size: int | None = None) -> list[int]:
-        return parallel_map(self.size, paths, self._width(paths[0])) if paths else []
+        return parallel_map(self.size, paths, self._width(paths[0], Work.FILES)) if paths else []
 
     def _entries(self, path: str, recursive: bool = False, prefix: str = "") -> list[tuple[str, FileStat]]:
         above = urls.join(path, "")

@@ -12,6 +12,7 @@ from filesystems import errors
 from filesystems._core.contract.offsets import slice_bounds
 from filesystems._core.read.batch_slices import Slice, is_short, read_slices
 from filesystems._core.runtime.task_windows import parallel_map
+from filesystems._core.runtime.widths import Work
 
 #: By a file's path, the start and end of each range, or what was read of each.
 ByFile = dict[str, list[Any]]
@@ -37,7 +38,7 @@ def read_by_file(fs: Any, ranges: ByFile, version: str | None, return_errors: bo
     slices = {} if version else {name: s for name in ranges if (s := _short_slice(fs, name, ranges[name]))}
     jobs: list[Callable[[], ByFile]] = [read_batch] if slices else []
     jobs += [functools.partial(read_one, name) for name in ranges if name not in slices]
-    width = 2 * fs._width(next(iter(ranges))) if ranges else 1
+    width = fs._width(next(iter(ranges)), Work.SMALL_REQUESTS) if ranges else 1
     found = parallel_map(operator.call, jobs, width)
     return {name: contents for by_file in found for name, contents in by_file.items()}
 

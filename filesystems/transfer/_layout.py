@@ -15,7 +15,6 @@ from filesystems._core.contract.types import Entry, FileStat
 from filesystems._core.contract.versions import chosen_version, versioned_url
 from filesystems._core.filesystem.basic_operations import stat_or_none
 from filesystems._core.filesystem.operations import Operations
-from filesystems._core.runtime import widths
 from filesystems._core.runtime.task_windows import parallel_map
 from filesystems.transfer import _places, _sources
 from filesystems.transfer._aliases import is_same_folder, looks_alike, may_be_aliases, same_place_error
@@ -28,6 +27,7 @@ from filesystems.transfer._report import Event, Report, failure
 from filesystems.transfer._rerun_notes import Note
 from filesystems.transfer._runner import Plan
 from filesystems.transfer._safeguard import Safeguard
+from filesystems.transfer._sources import lookups_at_once
 from filesystems.transfer._steps import Rules, Step, look_at
 from filesystems.transfer._tree_plan import Tree
 
@@ -145,15 +145,8 @@ class Layout:
         outages = Outages()
         remaining = iter(arguments)
         while group := list(itertools.islice(remaining, _LOOKUP_GROUP)):
-            for found in parallel_map(begin, group, self._lookups_at_once(group)):
+            for found in parallel_map(begin, group, lookups_at_once(group, self._rules.ends.source)):
                 yield from found
-
-    def _lookups_at_once(self, arguments: list[str]) -> int:
-        for argument in arguments:
-            with errors.ignoring(errors.FilesystemError):  # Its own look-up reports that.
-                if (ops := self._rules.ends.source(argument)).plugin.remote:
-                    return widths.width(ops.options(argument), widths.Work.FILES)
-        return 1
 
     def _expand(self, argument: str) -> Iterator[_Source | Event]:
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from filesystems import errors
@@ -20,6 +20,7 @@ from filesystems._core.filesystem.basic_operations import ABSENT, stat_or_none
 from filesystems._core.filesystem.globs import shell_match
 from filesystems._core.filesystem.operations import Operations
 from filesystems._core.runtime.task_windows import parallel_map
+from filesystems._core.runtime.widths import Work
 from filesystems.transfer import _histories, _places
 
 #: Whether a command refuses `NAME#ID`, takes it, or also wants every version of each file that it finds.
@@ -254,3 +255,12 @@ def _broken_link(ops: Operations, url: str) -> FileStat | None:
         )
     except errors.FilesystemError:
         return None
+
+
+def lookups_at_once(arguments: Iterable[str], ops_for: Callable[[str], Operations]) -> int:
+    """How many of the arguments to `find` at once."""
+    for argument in arguments:
+        with errors.ignoring(errors.FilesystemError):  # Its own look-up reports that.
+            if (ops := ops_for(argument)).plugin.remote:
+                return ops.width(argument, Work.FILES)
+    return 1

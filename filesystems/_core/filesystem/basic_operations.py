@@ -17,6 +17,7 @@ from filesystems._core.contract.versions import choose, chosen_version
 from filesystems._core.contract.walks import descend
 from filesystems._core.runtime import widths
 from filesystems._core.runtime.task_windows import parallel_map
+from filesystems._core.runtime.widths import Work
 
 #: The answers that mean "nothing is there". An outage or a denial is not one of them.
 ABSENT = (errors.NotFoundError, errors.NotDirectoryError)
@@ -153,7 +154,7 @@ class BasicOperations(Backend):
             found = self.all_children(urls.join(url, above[:-1]) if above else url)
             names = sorted(above + name for name in found if (above + name).startswith(prefix))
             stats = parallel_map(
-                lambda name: stat_or_none(self, urls.join(url, name)), names, self.width(url)
+                lambda name: stat_or_none(self, urls.join(url, name)), names, self.width(url, Work.FILES)
             )
             yield from (Entry(name, stat) for name, stat in zip(names, stats, strict=True) if stat)
 
@@ -234,11 +235,11 @@ class BasicOperations(Backend):
                 return error
             return None
 
-        return parallel_map(outcome, paths, self.width(paths[0]) if paths else 1)
+        return parallel_map(outcome, paths, self.width(paths[0], Work.FILES) if paths else 1)
 
-    def width(self, url: str) -> int:
+    def width(self, url: str, work: Work = Work.REQUESTS) -> int:
         """How many calls are worth making at once."""
-        return widths.width(self.options(url)) if self.plugin.remote else 1
+        return widths.width(self.options(url), work) if self.plugin.remote else 1
 
 
 def stat_or_none(ops: BasicOperations, url: str) -> FileStat | None:

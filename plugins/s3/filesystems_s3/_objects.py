@@ -121,7 +121,7 @@ def describe(headers: Mapping[str, str], length: int, **extra: str) -> FileStat:
             if name.startswith(_META) and name != NOTED_CRC32C
         },
         extra={
-            **{name: headers[name] for name in (*_KEPT, VERSION_ID, TAG_COUNT, TAGS) if headers.get(name)},
+            **{name: headers[name] for name in filter(headers.get, (*_KEPT, VERSION_ID, TAG_COUNT, TAGS))},
             **extra,
         },
     )
