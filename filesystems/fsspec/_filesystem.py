@@ -17,10 +17,10 @@ from filesystems._core.contract import urls
 from filesystems._core.contract.types import FileStat, WriteOptions
 from filesystems._core.filesystem import awaitables
 from filesystems._core.filesystem.basic_operations import ABSENT
+from filesystems._core.filesystem.batch_writes import is_small, write_many
 from filesystems._core.filesystem.filesystem import FileSystem, get_filesystem
 from filesystems._core.runtime.logs import log
 from filesystems._core.runtime.task_windows import parallel_map
-from filesystems._core.runtime.widths import MIN_REQUEST, Work
 from filesystems._core.write.file_objects import TextWriteFile
 from filesystems._core.write.whole_writes import write_bytes
 from filesystems._core.write.writers import open_atomic
@@ -294,10 +294,18 @@ class ModularFileSystem(Bulk, Awaitable):
         if not isinstance(path, dict):
             self.pipe_file(path, value, **kwargs)
         elif path:
-            are_small = all(isinstance(data, bytes) and len(data) <= MIN_REQUEST for data in path.values())
-            width = self._width(next(iter(path)), Work.FILES if are_small else Work.REQUESTS)
+            names = list(path) if kwargs else self._left_by_batch(path)
             write = self._in_this_transaction(lambda name: self.pipe_file(name, path[name], **kwargs))
-            parallel_map(write, path, width)
+            parallel_map(write, names, self._width(next(iter(path))))
+
+    def _left_by_batch(self, values: dict[Any, Any]) -> list[Any]:
+        """Store the small values together, and return the names of all others."""
+        if self._intrans or type(self).pipe_file is not ModularFileSystem.pipe_file:
+            return list(values)
+        urls = {name: self._url_of(name) for name, value in values.items() if is_small(value)}
+        files = {url: values[name] for name, url in urls.items()}
+        stored = write_many(self.core.ops, files, self._write_options("overwrite", {}))
+        return [name for name in values if urls.get(name) not in stored]
 
     @timed
     def sign(self, path: Any, expiration: int = 100, **kwargs: Any) -> str:

@@ -17,9 +17,9 @@ from typing import Protocol
 
 from filesystems._core.contract.context import error_context
 from filesystems._core.contract.ops import NewFile, require
-from filesystems._core.contract.options import KIB
 from filesystems._core.contract.versions import chosen_version
 from filesystems._core.filesystem.basic_operations import same_version
+from filesystems._core.filesystem.batch_writes import LARGEST_IN_A_BATCH
 from filesystems._core.filesystem.file_copies import write_pieces
 from filesystems._core.filesystem.operations import Operations
 from filesystems._core.read.batch_reads import LargeFile, start_reads
@@ -33,8 +33,8 @@ from filesystems.transfer import _places
 from filesystems.transfer._report import Event
 from filesystems.transfer._steps import Rest, Rules, Step, look_at, perform
 
-#: Together these bound the memory for files that are between the disk and the service.
-_LARGEST, _MOST_HELD = 256 * KIB, 256
+#: It bounds the memory for files that are between the disk and the service.
+_MOST_HELD = 256
 #: The time that a file takes beyond these is lag. Reads get less, since only a cached file is read quickly.
 _SECONDS_PER_WRITE, _SECONDS_PER_READ = 0.002, 0.0003
 #: A disk whose lag passes so many seconds is slow.
@@ -65,7 +65,7 @@ class Workers(Protocol):
 def batch_type(step: Step, route: Route) -> type[Batch] | None:
     """None unless the step is a small, new file on a route that has the ops for many at once."""
     source, target = route
-    if step.kind not in ("copy", "plain") or step.existing or not 0 < step.size <= _LARGEST:
+    if step.kind not in ("copy", "plain") or step.existing or not 0 < step.size <= LARGEST_IN_A_BATCH:
         return None
     if chosen_version(step.stat):  # A batch reads live files.
         return None
@@ -268,6 +268,7 @@ class Uploads(Batch):
             with self._target.changing(step.destination), error_context("write", step.destination):
                 if rest:
                     rest()
+            drafts.note_stored(self._target.cache_name(step.destination))
             return Event("copy", step.source, step.destination, size)
 
         def finish_and_admit() -> Event:

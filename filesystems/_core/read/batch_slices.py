@@ -43,7 +43,7 @@ def start_slices(backend: Backend, slices: Iterable[Slice]) -> list[Task[bytes]]
 def read_slices(backend: Backend, slices: Sequence[Slice], return_errors: bool) -> list[bytes | Exception]:
     """With `return_errors`, a file's error takes its slice's place."""
     found: list[bytes | Exception] = []
-    with traces.call("read_many", *(url for url, _, _ in slices)) as call:
+    with traces.call("read_bytes", *(url for url, _, _ in slices)) as call:
         with Window(start_slices(backend, slices)) as window:
             while window:
                 task = window.take_oldest(patiently=True)

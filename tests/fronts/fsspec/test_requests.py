@@ -174,3 +174,36 @@ def test_put_file_goes_on_from_the_parts_that_arrived(gs, gcs, tmp_path):
     gs.put_file(tmp_path / "big", "bucket/big")
     assert gcs.counters().bytes_in < len(content) / 2
     assert gs.cat_file("bucket/big") == content
+
+
+def test_pipe_stores_each_value_of_a_mapping_once(gs, gcs):
+    values = {f"d/{index}.json": bytes([index]) * index for index in range(40)}
+    values |= {"d/long": bytes(300_000), "d/array": bytearray(b"abc")}
+    gs.pipe({f"bucket/{name}": value for name, value in values.items()})
+    assert {name: gcs.get("bucket", name) for name in gcs.names("bucket")} == values
+    assert gcs.counters().ops == {"upload": len(values)}
+    assert gs.info("bucket/d/1.json")["contentType"] == "application/json"
+
+
+@pytest.mark.parametrize("kind", [503, "reset", "lost_reply", "corrupt_upload"])
+def test_pipe_stores_the_rest_of_a_mapping_after_a_fault(gs, gcs, kind):
+    values = {str(index): b"%d" % index for index in range(200)}
+    fault = gcs.inject(Fault(kind, "upload", skip=2))
+    gs.pipe({f"bucket/{name}": value for name, value in values.items()})
+    assert {name: gcs.get("bucket", name) for name in gcs.names("bucket")} == values
+    assert (fault.fired, gcs.counters().ops["upload"]) == (1, 200 + (kind != "lost_reply"))
+
+
+def test_pipe_of_a_mapping_names_a_denied_file_and_soon_stops(gs, gcs):
+    gcs.inject(Fault(403, "upload", times=None))
+    with pytest.raises(PermissionError, match="gs://bucket/f"):
+        gs.pipe({f"bucket/f{index}": b"x" for index in range(1000)})
+    assert gcs.counters().requests < 200
+
+
+def test_pipe_of_a_mapping_outdates_cached_stats(gs, gcs):
+    filesystems.configure(stat_cache_age=60)
+    gcs.put("bucket", "f", b"old")
+    assert gs.cat_file("bucket/f") == b"old"
+    gs.pipe({"bucket/f": b"newer"})
+    assert gs.cat_file("bucket/f") == b"newer"
