@@ -9,10 +9,12 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 from filesystems._core.contract import urls
+from filesystems._core.contract.types import FileStat, WriteOptions
 from filesystems._core.contract.urls import PathLike
 from filesystems._core.filesystem import awaitables, functions
-from filesystems._core.filesystem.filesystem import lookup
+from filesystems._core.filesystem.filesystem import FileSystem, lookup
 from filesystems._core.filesystem.prefetch import prefetch as _prefetch
+from filesystems._core.write.batch_writes import can_be_batched
 from filesystems.aio._files import AsyncFile, Opening
 
 __all__ = [
@@ -87,17 +89,6 @@ def _opening(function: Callable[P, Any]) -> Callable[P, Opening]:
     return _named_as(function, wrapper)
 
 
-async def _load(scheme: str) -> None:
-    """Load one plugin at a time.
-
-    Otherwise each of the first reads would take a thread to wait for the import.
-    """
-    async with _loading.setdefault((asyncio.get_running_loop(), scheme), asyncio.Lock()):
-        if scheme not in _loaded:
-            await awaitables.run(lambda: lookup(scheme))
-            _loaded.add(scheme)
-
-
 async def read_bytes(
     url: PathLike, start: int | None = None, end: int | None = None, *, version: str | None = None
 ) -> bytes:
@@ -105,15 +96,43 @@ async def read_bytes(
     if version is not None or urls.has_own_options(url):
         return await awaitables.run(lambda: functions.read_bytes(url, start, end, version=version), about=url)
     text = urls.as_url(url)
-    if (scheme := urls.split_scheme(text)[0]) not in _loaded:
-        await _load(scheme)
-    return await awaitables.read_bytes(lookup(scheme), text, start, end)
+    return await awaitables.read_bytes(await _filesystem_of(text), text, start, end)
+
+
+def _batching_small(
+    write: Callable[P, Coroutine[Any, Any, FileStat]],
+) -> Callable[P, Coroutine[Any, Any, FileStat]]:
+    @functools.wraps(write)
+    async def wrapper(*args: P.args, **kwargs: P.kwargs) -> FileStat:
+        given: tuple[Any, ...] = args
+        if len(given) == 2 and isinstance(given[0], str) and not kwargs:
+            filesystem = await _filesystem_of(url := urls.as_url(given[0]))
+            if can_be_batched(filesystem.ops, data := given[1], options := WriteOptions()):
+                return await awaitables.write_small(filesystem, url, data, options)
+        return await write(*args, **kwargs)
+
+    return wrapper
+
+
+write_bytes = _batching_small(_awaitable(functions.write_bytes))
 
 
 open = _opening(functions.open)
 scandir = _iterable(functions.scandir, 500)
 walk = _iterable(functions.walk, 1)
 prefetch = _iterable(_prefetch, 1)
+
+
+async def _filesystem_of(url: str) -> FileSystem:
+    """It loads one plugin at a time. Otherwise each of the first calls would take a thread for the import."""
+    if (scheme := urls.split_scheme(url)[0]) not in _loaded:
+        async with _loading.setdefault((asyncio.get_running_loop(), scheme), asyncio.Lock()):
+            if scheme not in _loaded:
+                await awaitables.run(lambda: lookup(scheme))
+                _loaded.add(scheme)
+    return lookup(scheme)
+
+
 clean_leftovers = _awaitable(functions.clean_leftovers)
 copy = _awaitable(functions.copy)
 create_bucket = _awaitable(functions.create_bucket)
@@ -135,4 +154,3 @@ rmdir = _awaitable(functions.rmdir)
 rmtree = _awaitable(functions.rmtree)
 sign_url = _awaitable(functions.sign_url)
 stat = _awaitable(functions.stat)
-write_bytes = _awaitable(functions.write_bytes)

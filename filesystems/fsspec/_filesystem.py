@@ -17,10 +17,11 @@ from filesystems._core.contract import urls
 from filesystems._core.contract.types import FileStat, WriteOptions
 from filesystems._core.filesystem import awaitables
 from filesystems._core.filesystem.basic_operations import ABSENT
-from filesystems._core.filesystem.batch_writes import is_small, write_many
 from filesystems._core.filesystem.filesystem import FileSystem, get_filesystem
 from filesystems._core.runtime.logs import log
 from filesystems._core.runtime.task_windows import parallel_map
+from filesystems._core.runtime.workers import OutOfThreadsError
+from filesystems._core.write.batch_writes import can_be_batched, write_many
 from filesystems._core.write.file_objects import TextWriteFile
 from filesystems._core.write.whole_writes import write_bytes
 from filesystems._core.write.writers import open_atomic
@@ -294,18 +295,36 @@ class ModularFileSystem(Bulk, Awaitable):
         if not isinstance(path, dict):
             self.pipe_file(path, value, **kwargs)
         elif path:
-            names = list(path) if kwargs else self._left_by_batch(path)
+            stored = {} if kwargs else self._pipe_small(path)
             write = self._in_this_transaction(lambda name: self.pipe_file(name, path[name], **kwargs))
-            parallel_map(write, names, self._width(next(iter(path))))
+            parallel_map(write, (name for name in path if name not in stored), self._width(next(iter(path))))
 
-    def _left_by_batch(self, values: dict[Any, Any]) -> list[Any]:
-        """Store the small values together, and return the names of all others."""
+    def _pipe_small(self, values: dict[Any, Any]) -> dict[Any, bytes]:
+        """Store the values that can share a thread, and return those."""
+        if not (options := self._options_for_batch()):
+            return {}
+        small = {name: data for name, data in values.items() if can_be_batched(self.core.ops, data, options)}
+        try:
+            if small:
+                write_many(self.core.ops, {self._url_of(name): data for name, data in small.items()}, options)
+        except OutOfThreadsError:  # As at exit.
+            return {}
+        return small
+
+    async def _pipe_file(self, path: Any, value: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """A small value takes no thread."""
+        options = None if args or kwargs else self._options_for_batch()
+        if options and can_be_batched(self.core.ops, value, options):
+            return self._write_result(
+                await awaitables.write_small(self.core, self._url_of(path), value, options)
+            )
+        return await super()._pipe_file(path, value, *args, **kwargs)
+
+    def _options_for_batch(self) -> WriteOptions | None:
+        """None if each write has to go through `pipe_file`."""
         if self._intrans or type(self).pipe_file is not ModularFileSystem.pipe_file:
-            return list(values)
-        urls = {name: self._url_of(name) for name, value in values.items() if is_small(value)}
-        files = {url: values[name] for name, url in urls.items()}
-        stored = write_many(self.core.ops, files, self._write_options("overwrite", {}))
-        return [name for name in values if urls.get(name) not in stored]
+            return None
+        return self._write_options("overwrite", {})
 
     @timed
     def sign(self, path: Any, expiration: int = 100, **kwargs: Any) -> str:

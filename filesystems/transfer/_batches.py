@@ -8,30 +8,28 @@ from __future__ import annotations
 import abc
 import contextlib
 import functools
-import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Protocol
 
 from filesystems._core.contract.context import error_context
-from filesystems._core.contract.ops import NewFile, require
 from filesystems._core.contract.versions import chosen_version
 from filesystems._core.filesystem.basic_operations import same_version
-from filesystems._core.filesystem.batch_writes import LARGEST_IN_A_BATCH
 from filesystems._core.filesystem.file_copies import write_pieces
 from filesystems._core.filesystem.operations import Operations
 from filesystems._core.read.batch_reads import LargeFile, start_reads
 from filesystems._core.read.fetch import fill
 from filesystems._core.read.source import Source
-from filesystems._core.runtime import drafts, widths
+from filesystems._core.runtime import drafts
 from filesystems._core.runtime.memory import allocate
 from filesystems._core.runtime.tasks import Priority, Task
+from filesystems._core.write.batch_writes import LARGEST_IN_A_BATCH, start_writes
 from filesystems.errors import ignoring
 from filesystems.transfer import _places
 from filesystems.transfer._report import Event
-from filesystems.transfer._steps import Rest, Rules, Step, look_at, perform
+from filesystems.transfer._steps import Rules, Step, look_at, perform
 
 #: It bounds the memory for files that are between the disk and the service.
 _MOST_HELD = 256
@@ -45,16 +43,13 @@ Route = tuple[Operations, Operations]
 
 
 class Workers(Protocol):
-    def start(self, serve: Callable[[], None]) -> None:
-        """Run on a thread of its own until the transfer ends."""
-
     def on_disk_thread(self, job: Callable[[], None]) -> None: ...
 
     def on_this_thread(self, job: Callable[[], None]) -> None:
         """Run it now, as a part of the transfer. This never raises."""
 
-    def enqueue(self, step: Step, rest: Rest | None = None) -> None:
-        """Leave a step, or the rest of it, to a thread of its own."""
+    def enqueue(self, step: Step) -> None:
+        """Leave a step to a thread of its own."""
 
     def refusal(self, step: Step) -> Event | None:
         """The failure of a step that is no longer worth starting."""
@@ -86,6 +81,8 @@ class Batch(abc.ABC):
         self._lock = threading.Lock()
         self._waiting: deque[Step] = deque()
         self._held = 0
+        self._under_way: set[Task[Any]] = set()
+        self._is_closed = False
         self._lag = 0.0
         #: For how long the disk was last left to other threads, and until when.
         self._relief = self._relieved_until = 0.0
@@ -129,9 +126,19 @@ class Batch(abc.ABC):
             self._relief = 2 * max(self._relief, self._lag)
             self._lag, self._relieved_until = 0.0, ended + self._relief
 
+    def _follow(self, task: Task[Any], when_done: Callable[[Task[Any]], None]) -> None:
+        self._under_way.add(task)
+        if self._is_closed:
+            task.cancel()
+        task.when_done(when_done)
+        task.when_done(self._under_way.discard)
+
     def close(self) -> None:
         with self._lock:
             self._waiting.clear()
+            self._is_closed = True
+        for task in list(self._under_way):
+            task.cancel()
 
 
 class Downloads(Batch):
@@ -140,7 +147,6 @@ class Downloads(Batch):
     def __init__(self, route: Route, rules: Rules, workers: Workers) -> None:
         super().__init__(route, rules, workers)
         self._writer = rules.writer(self._target, replacing=False)
-        self._reads: set[Task[bytes | LargeFile]] = set()
 
     def put(self, step: Step) -> None:
         with ignoring(OSError):
@@ -151,8 +157,7 @@ class Downloads(Batch):
     def _begin(self, step: Step) -> None:
         # `_arrived` may wait for the disk, so these reads get a thread that serves no other transfer.
         [read] = start_reads(self._source, [step.source], Priority.AHEAD, step.stat, keep=False, owner=self)
-        self._reads.add(read)
-        read.when_done(functools.partial(self._arrived, step))
+        self._follow(read, functools.partial(self._arrived, step))
 
     def _arrived(self, step: Step, read: Task[bytes | LargeFile]) -> None:
         store = functools.partial(self._store, step, read)
@@ -169,7 +174,6 @@ class Downloads(Batch):
                 write_pieces(self._writer, step.destination, self._rules.write_options, [data])
             return Event("copy", step.source, step.destination, len(data))
 
-        self._reads.discard(read)
         if read.error is None and isinstance(read.result(), LargeFile):  # It grew, or has to be decoded.
             self._workers.enqueue(step)
         else:
@@ -185,25 +189,15 @@ class Downloads(Batch):
         file = path, data, self._rules.write_options
         with error_context("write", url):
             for _, rest in writer.table.write_files(writer.state, [file], 1):
-                if rest:
+                if callable(rest):
                     rest()
                 drafts.note_stored(writer.cache_name(url, path))
                 stored = True
         return stored
 
-    def close(self) -> None:
-        super().close()
-        for read in list(self._reads):
-            read.cancel()
-
 
 class Uploads(Batch):
-    """It makes one attempt at each file, and leaves retries and errors to other threads."""
-
-    def __init__(self, route: Route, rules: Rules, workers: Workers) -> None:
-        super().__init__(route, rules, workers)
-        self._ready: queue.SimpleQueue[tuple[Step, bytes] | None] = queue.SimpleQueue()
-        workers.start(self._serve)
+    """The thread that sends the files also reads them, unless the disk is slow."""
 
     def _begin(self, step: Step) -> None:
         self._use_disk(functools.partial(self._read, step), _SECONDS_PER_READ)
@@ -213,79 +207,24 @@ class Uploads(Batch):
         with ignoring(OSError), contextlib.closing(Source(self._source, step.source)) as source:
             fill(source, 0, view)
             if step.stat and same_version(step.stat, source.stat()):  # So it did not change during the read.
-                self._ready.put((step, data))
+                options = self._rules.write_options
+                [write] = start_writes(self._target, {step.destination: data}, options, Priority.DEMAND, self)
+                self._follow(write, functools.partial(self._stored, step))
                 return
         # Giving up admits the next file. On this thread, a run of failures would nest without limit.
         self._workers.on_disk_thread(functools.partial(self._give_up, step))
 
-    def _serve(self) -> None:
-        working = True
-        while first := self._ready.get():
-            if working:  # Once a batch sends nothing, as with bad credentials, files go one by one.
-                working = self._send(first)
-            else:
-                self._give_up(first[0])
+    def _stored(self, step: Step, write: Task[object]) -> None:
+        def rest() -> Event:
+            write.result()
+            return Event("copy", step.source, step.destination, step.size)
 
-    def _send(self, first: tuple[Step, bytes]) -> bool:
-        """Store files until none is ready. Returns whether the plugin tried any."""
-        target, untaken, tried = self._target, [first], False
-        sent: dict[int, tuple[Step, int]] = {}
+        def finish() -> None:
+            self._workers.finished(step, perform(step, self._rules, lambda done: None, rest))
+            self._admit(1)
 
-        def files() -> Iterator[NewFile | None]:
-            number = 0
-            while True:
-                if not untaken and self._ready.empty():
-                    yield None
-                    continue
-                if not (file := untaken.pop() if untaken else self._ready.get()):
-                    return self._ready.put(None)
-                step, data = file
-                try:
-                    path = target.translate_name(step.destination)
-                except OSError:
-                    self._give_up(step)
-                    continue
-                sent[number] = step, len(data)
-                number += 1
-                yield path, data, self._rules.write_options
-
-        width = widths.width(target.options(first[0].destination), widths.Work.SMALL_FILES)
-        try:
-            for number, rest in require(target.table.write_files, "write_files")(
-                target.state, files(), width
-            ):
-                tried = True
-                self._conclude(*sent.pop(number), rest)
-        except BaseException:
-            with target.changing(*(step.destination for step, _ in sent.values())):
-                raise
-        for step, _ in (*sent.values(), *untaken):
-            self._give_up(step)
-        return tried
-
-    def _conclude(self, step: Step, size: int, rest: Callable[[], object] | None) -> None:
-        def finish() -> Event:
-            with self._target.changing(step.destination), error_context("write", step.destination):
-                if rest:
-                    rest()
-            drafts.note_stored(self._target.cache_name(step.destination))
-            return Event("copy", step.source, step.destination, size)
-
-        def finish_and_admit() -> Event:
-            try:
-                return finish()
-            finally:
-                self._admit(1)
-
-        if rest:
-            self._workers.enqueue(step, finish_and_admit)
-        else:
-            self._workers.finished(step, finish_and_admit())
+        (self._workers.on_disk_thread if write.error else self._workers.on_this_thread)(finish)
 
     def _give_up(self, step: Step) -> None:
         self._workers.enqueue(step)
         self._admit(1)
-
-    def close(self) -> None:
-        super().close()
-        self._ready.put(None)

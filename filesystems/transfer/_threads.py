@@ -18,7 +18,7 @@ from filesystems._core.runtime.workers import OutOfThreadsError, spawn
 from filesystems.transfer._batches import Batch, Route, batch_type
 from filesystems.transfer._report import Event
 from filesystems.transfer._runner import Totals
-from filesystems.transfer._steps import Rest, Rules, Step, perform
+from filesystems.transfer._steps import Rules, Step, perform
 
 #: Between local disks more threads only fight for the GIL.
 _LOCAL_JOBS = 4
@@ -73,8 +73,8 @@ class Threads:
             self._routes[schemes] = ends.source(step.source), ends.destination(step.destination)
         return self._routes[schemes]
 
-    def enqueue(self, step: Step, rest: Rest | None = None) -> None:
-        self._put(self._lane(step), functools.partial(self._perform, step, rest))
+    def enqueue(self, step: Step) -> None:
+        self._put(self._lane(step), functools.partial(self._perform, step))
 
     def on_disk_thread(self, job: Callable[[], None]) -> None:
         self._put(self._local, job)
@@ -88,7 +88,7 @@ class Threads:
                 self._widen(lane)
                 return
             lane.workers = 1
-        self.start(lambda: self._serve(lane))
+        self._start(lambda: self._serve(lane))
 
     def _widen(self, lane: _Lane) -> None:
         self._tasks.add(task := Task(self._guarded, lambda: self._serve(lane)))
@@ -114,7 +114,7 @@ class Threads:
         )
         return lane
 
-    def start(self, serve: Callable[[], None]) -> None:
+    def _start(self, serve: Callable[[], None]) -> None:
         self._tasks.add(task := Task(self._guarded, serve))
         task.when_done(self._tasks.discard)
         task.start()
@@ -145,12 +145,13 @@ class Threads:
                         lane.workers -= 1
                         return
 
-    def _perform(self, step: Step, rest: Rest | None) -> None:
+    def _perform(self, step: Step) -> None:
         partial, key = self._totals.partial, object()
         with self._turns:
             tasks.check_cancelled()
-            refusal = None if rest else self.refusal(step)
-            event = refusal or perform(step, self._rules, functools.partial(partial.__setitem__, key), rest)
+            event = self.refusal(step) or perform(
+                step, self._rules, functools.partial(partial.__setitem__, key)
+            )
         partial.pop(key, None)
         self.finished(step, event)
 

@@ -26,9 +26,9 @@ State = Any
 Handle = Any
 #: For `read_starts`: a handle with its first bytes, the last word on it, or None for an ordinary read.
 Start = tuple[Handle, bytes | FilesystemError | None]
-#: For `write_files`: a path with its content, and a file's number with what is left to do for it.
+#: For `write_files`: a path with its content, and a file's number with its stat or what is left to do.
 NewFile = tuple[str, bytes, WriteOptions]
-Written = tuple[int, Callable[[], object] | None]
+Written = tuple[int, Callable[[], object] | FileStat | None]
 
 
 def _method(name: str) -> Callable[..., Any]:

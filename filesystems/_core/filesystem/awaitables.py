@@ -5,21 +5,22 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
-import time
 import weakref
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from filesystems._core.contract import urls
 from filesystems._core.contract.offsets import slice_bounds
+from filesystems._core.contract.types import FileStat, WriteOptions
 from filesystems._core.filesystem.filesystem import FileSystem
 from filesystems._core.read.batch_reads import LargeFile, start_reads
 from filesystems._core.read.batch_slices import is_short, start_slices
 from filesystems._core.runtime.budget import host_of
 from filesystems._core.runtime.deadlines import check_may_await
-from filesystems._core.runtime.tasks import Task, check_cancelled, on_cancel
+from filesystems._core.runtime.tasks import Priority, Task, check_cancelled, on_cancel
 from filesystems._core.telemetry import traces
+from filesystems._core.write.batch_writes import start_writes
 
 R = TypeVar("R")
 
@@ -96,25 +97,41 @@ async def read_bytes(filesystem: FileSystem, url: str, start: int | None, end: i
     if not (filesystem.plugin.remote and (is_whole or is_short(start, end))):
         return await run(lambda: filesystem.read_bytes(url, start, end), about=url)
     check_may_await()
-    began, content, failure = time.perf_counter(), b"", None
     ops, name = filesystem.ops, filesystem._url(url)
-    task: Task[Any]
-    [task] = start_reads(ops, [name], whole=True) if is_whole else start_slices(ops, [(name, start, end)])
-    try:
-        with on_cancel(task.cancel):
-            await _end_of(task)
-        if isinstance(found := task.result(), LargeFile):
+    with traces.awaited("read_bytes", url) as call:
+        started: Sequence[Task[Any]]
+        started = (
+            start_reads(ops, [name], whole=True) if is_whole else start_slices(ops, [(name, start, end)])
+        )
+        found: bytes | LargeFile = await _queued(*started)
+        if isinstance(found, LargeFile):
             rest = _task(found.read, url)
             rest.in_call = True
             found = await _settle(rest)
-        return (content := found)
-    except BaseException as error:
+        call.size = len(found)
+    return found
+
+
+async def write_small(filesystem: FileSystem, url: str, data: bytes, options: WriteOptions) -> FileStat:
+    """`write_bytes` with no thread of its own, for what `can_be_batched`."""
+    check_may_await()
+    with traces.awaited("write_bytes", url) as call:
+        stat = await _queued(
+            *start_writes(filesystem.ops, {filesystem._url(url): data}, options, Priority.DEMAND)
+        )
+        call.size = len(data)
+    return stat or await run(lambda: filesystem.stat(url), about=url)
+
+
+async def _queued(task: Task[R]) -> R:
+    """Await work in a batch. It uses none of the caller's memory, so a cancellation need not wait."""
+    try:
+        with on_cancel(task.cancel):
+            await _end_of(task)
+    except BaseException:
         task.cancel()
-        failure = type(error)
         raise
-    finally:
-        if traces.observers:
-            traces.report("read_bytes", [url], began, len(content), False, failure)
+    return task.result()
 
 
 async def iterate(make: Callable[[], Iterable[R]], batch: int, about: object = None) -> AsyncGenerator[R]:

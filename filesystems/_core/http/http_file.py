@@ -6,7 +6,6 @@ import abc
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from itertools import islice
 from typing import cast
 
 from filesystems import errors
@@ -279,10 +278,7 @@ def read_spans(
     """`read_starts` for an offset and a length of up to `size` in each file. No offset means its end."""
     from filesystems._core.http.batch import Job, send_many  # Loads libcurl.
 
-    waiting, room = iter(files), max(size, ERROR_ROOM)
-    feed: Feed[HttpFile] = (
-        files if isinstance(files, Feed) else Feed(lambda most: list(islice(waiting, most)))
-    )
+    feed, room = Feed.of(files), max(size, ERROR_ROOM)
     buffers: list[memoryview] = []
     refused: list[HttpFile] = []
 
@@ -303,8 +299,5 @@ def read_spans(
             for (job, _), length in zip(group, lengths, strict=True):
                 buffers.append(buffer := cast(memoryview, job.into))
                 starts.append((job.tag, bytes(buffer[:length]) if isinstance(length, int) else length))
-            feed.results_at_hand = len(starts)
-            for start in starts:
-                feed.results_at_hand -= 1
-                yield start
+            yield from feed.hand_out(starts)
     yield from ((file, None) for file in refused)

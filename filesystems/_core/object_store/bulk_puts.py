@@ -14,6 +14,7 @@ from filesystems._core.http.messages import Response
 from filesystems._core.object_store.model import Write
 from filesystems._core.object_store.service import ObjectService
 from filesystems._core.runtime.checksum import crc32c
+from filesystems._core.runtime.feed import Feed
 
 
 class _Sent(NamedTuple):
@@ -30,35 +31,34 @@ def put_many(
     """The `write_files` op. `check` refuses a path that cannot name a new file."""
     from filesystems._core.http.batch import Job, send_many  # Loads libcurl.
 
-    waiting, numbers, is_refused = iter(files), itertools.count(), False
+    feed, numbers, is_refused = Feed.of(files), itertools.count(), False
+    #: By the id of each job's tag.
+    sent: dict[int, _Sent] = {}
 
-    def next_jobs(most: int) -> list[Job[_Sent]]:
+    def next_jobs(most: int) -> list[Job[NewFile]]:
         nonlocal is_refused
-        taken = [] if is_refused else list(itertools.takewhile(bool, itertools.islice(waiting, most)))
-        contents = [
-            (path, memoryview(data), crc32c(data), options) for path, data, options in filter(None, taken)
-        ]
-        writes = [Write.creating(options.for_name(path)) for path, _, _, options in contents]
+        taken = [] if is_refused else feed.take(most)
+        crcs = [crc32c(data) for _, data, _ in taken]
+        writes = [Write.creating(options.for_name(path)) for path, _, options in taken]
         jobs = []
         try:
-            for (path, data, crc, _), write in zip(contents, writes, strict=True):
-                check(path)
-                request, result = service.prepare_put(path, data, crc, write)
-                sent = _Sent(next(numbers), path, data, write, result)
-                jobs.append(Job(sent, request, service.settings.at(path)))
+            for file, crc, write in zip(taken, crcs, writes, strict=True):
+                check(path := file[0])
+                request, result = service.prepare_put(path, data := memoryview(file[1]), crc, write)
+                sent[id(file)] = _Sent(next(numbers), path, data, write, result)
+                jobs.append(Job(file, request, service.settings.at(path)))
         except errors.FilesystemError:  # Such as a failed token refresh, which would repeat.
             is_refused = True
         return jobs
 
-    def outcome(sent: _Sent, reply: Response | errors.FilesystemError) -> Written:
+    def outcome(put: _Sent, reply: Response | errors.FilesystemError) -> Written:
         try:
             if isinstance(reply, errors.FilesystemError):
                 raise reply
-            sent.result(reply)
+            return put.number, put.result(reply)
         except errors.FilesystemError as error:
             # The same write goes on, so that it recognises its own object if only the reply was lost.
-            return sent.number, functools.partial(service.put, sent.path, sent.data, sent.write, error)
-        return sent.number, None
+            return put.number, functools.partial(service.put, put.path, put.data, put.write, error)
 
-    for group in send_many(next_jobs, 0, width):
-        yield from [outcome(job.tag, reply) for job, reply in group]
+    for group in send_many(next_jobs, 0, width, feed):
+        yield from feed.hand_out([outcome(sent.pop(id(job.tag)), reply) for job, reply in group])

@@ -10,15 +10,17 @@ from contextlib import closing, suppress
 from typing import Any
 
 from filesystems import errors
+from filesystems._core import batch_queue
 from filesystems._core.backend import Backend
+from filesystems._core.batch_queue import Queue
 from filesystems._core.cache.tiers import Tiers
 from filesystems._core.contract.encodings import is_decoded
 from filesystems._core.contract.types import FileStat
-from filesystems._core.read import batch_queue, whole_reads
-from filesystems._core.read.batch_queue import Asking, Queue, QueuedRead
+from filesystems._core.read import whole_reads
 from filesystems._core.read.first_bytes import START, STAT_ONLY, WHOLE, accept, first_request, start_of_whole
 from filesystems._core.read.openers import content_of, open_reader
 from filesystems._core.read.plan import MIN_REQUEST
+from filesystems._core.read.queued_reads import QueuedRead, ask_for_starts, ask_for_stats
 from filesystems._core.read.reader import Reader
 from filesystems._core.read.source import Source
 from filesystems._core.read.verifier import Verifier
@@ -82,7 +84,7 @@ def start_reads(
         _WholeRead(backend, url, Task.pending(priority), owner or backend, listed, keep, whole)
         for url in urls
     ]
-    return batch_queue.start(reads, Asking.START, priority)
+    return batch_queue.start(reads, ask_for_starts, priority)
 
 
 def read_many(backend: Backend, urls: Sequence[str], return_errors: bool, keep: bool = True) -> list[Any]:
@@ -124,37 +126,35 @@ class _WholeRead(QueuedRead):
     keep: bool
     whole: bool
 
-    def begin(self, queue: Queue) -> Steps[Source | None]:
+    def begin(self, queue: Queue) -> Steps[object | None]:
         if not (tiers := self.tiers):
             tiers = self.tiers = Tiers(Source(self.backend, self.url, listed=self.listed), self.keep)
             yield
         source = tiers.source
-        if queue.asking is Asking.STAT:
-            return source
+        handle: object = source.handle
+        if queue.sender is ask_for_stats:
+            return handle
         # Only a few at a time: more would fill the link anyway, and a wrong guess costs each a thread.
         if self.whole and start_of_whole(tiers) != START and len(queue.long) < width(source.options):
             queue.long.add(self.task)
             self.task.when_done(queue.long.discard)
             queue.hand_over(self, functools.partial(_read_all, self.backend, self.url))
         elif first_request(tiers, START) != STAT_ONLY:
-            return source
+            return handle
         elif not source.stat_is_known:
-            batch_queue.start([self], Asking.STAT, queue.priority)
+            batch_queue.start([self], ask_for_stats, queue.priority)
         elif not (yield from self._settle_from_caches(queue, tiers)):
             if tiers.claim_first(START):
-                return source
+                return handle
             queue.hand_over(self)  # Another process is fetching it.
         return None
 
-    def arrived(self, queue: Queue, data: bytes) -> Steps[None]:
-        tiers = self.tiers
-        assert tiers
-        tiers.source.note_reply()
-        if queue.asking is Asking.START:
+    def received(self, queue: Queue, tiers: Tiers[Source], data: bytes) -> Steps[None]:
+        if queue.sender is ask_for_starts:
             counters.cache_misses += 1
             yield from self._settle(queue, tiers, data)
         elif not (yield from self._settle_from_caches(queue, tiers)):
-            batch_queue.start([self], Asking.START, queue.priority)
+            batch_queue.start([self], ask_for_starts, queue.priority)
 
     def _settle_from_caches(self, queue: Queue, tiers: Tiers[Source]) -> Steps[bool]:
         stat = tiers.source.stat()

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 from filesystems import errors
+from filesystems._core import batch_queue
 from filesystems._core.backend import Backend
+from filesystems._core.batch_queue import Queue
 from filesystems._core.cache.tiers import Tiers
 from filesystems._core.contract.encodings import is_decoded
-from filesystems._core.read import batch_queue, whole_reads
-from filesystems._core.read.batch_queue import Asking, Queue, QueuedRead
+from filesystems._core.read import whole_reads
 from filesystems._core.read.first_bytes import accept, first_request
 from filesystems._core.read.plan import MIN_REQUEST
+from filesystems._core.read.queued_reads import QueuedRead, ask_for_wanted
 from filesystems._core.read.source import Source
 from filesystems._core.read.verifier import Verifier
 from filesystems._core.runtime import tasks
@@ -37,7 +40,7 @@ def start_slices(backend: Backend, slices: Iterable[Slice]) -> list[Task[bytes]]
     """A task for each slice, all of which are short. It never blocks."""
     priority = tasks.current_priority()
     reads = [_SliceRead(backend, url, Task.pending(priority), backend, *bounds) for url, *bounds in slices]
-    return batch_queue.start(reads, Asking.RANGE, priority)
+    return batch_queue.start(reads, ask_for_wanted, priority)
 
 
 def read_slices(backend: Backend, slices: Sequence[Slice], return_errors: bool) -> list[bytes | Exception]:
@@ -61,19 +64,16 @@ class _SliceRead(QueuedRead):
     start: int | None
     end: int | None
 
-    def begin(self, queue: Queue) -> Steps[Source | None]:
+    def begin(self, queue: Queue) -> Steps[object | None]:
         tiers = self.tiers = Tiers(Source(self.backend, self.url))
         yield
         self.wanted = first_request(tiers, whole_reads.first_fetch(self.start, self.end))
         if 0 < self.wanted[1] <= MIN_REQUEST:
-            return tiers.source
+            return cast(object, tiers.source.handle)
         queue.hand_over(self)  # A cache may have it.
         return None
 
-    def arrived(self, queue: Queue, data: bytes) -> Steps[None]:
-        tiers = self.tiers
-        assert tiers
-        tiers.source.note_reply()
+    def received(self, queue: Queue, tiers: Tiers[Source], data: bytes) -> Steps[None]:
         stat = tiers.source.stat()
         yield
         verifier = Verifier(tiers)

@@ -80,6 +80,20 @@ class call:
                 tasks.running.in_call = False
 
 
+class awaited(call):
+    """`call` for a coroutine, which shares its thread with other calls and blocks none."""
+
+    __slots__ = ()
+
+    def __enter__(self) -> call:
+        self._start = time.perf_counter()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
+        if observers:
+            report(self._op, self.urls, self._start, self.size, False, kind)
+
+
 def report(
     op: str,
     urls: Sequence[str],

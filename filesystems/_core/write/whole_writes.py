@@ -46,13 +46,17 @@ def _uncopied(view: memoryview) -> Iterator[Callable[[], memoryview]]:
 
 
 def store(
-    backend: Backend, url: str, options: WriteOptions, fill: Callable[[WritableFile], object]
+    backend: Backend,
+    url: str,
+    options: WriteOptions,
+    fill: Callable[[WritableFile], object],
+    is_copy: bool = False,
 ) -> FileStat:
     """Publish what `fill` appends. It is called again if the upload has to start over."""
 
     def attempt() -> WritableFile | errors.ObjectChangedError:
         try:
-            with open_atomic(backend, url, options) as file:
+            with open_atomic(backend, url, options, is_copy) as file:
                 fill(file)
         except errors.ObjectChangedError as error:
             if options.if_version is None:

@@ -63,7 +63,7 @@ class BatchCases(Suite):
             ]
             for number, rest in ops.table.write_files(ops.state, iter(files), 2):
                 del left[number]
-                if rest:
+                if callable(rest):
                     rest()
         for number, data in left.items():
             assert place.content(str(number)) is None
@@ -75,7 +75,7 @@ class BatchCases(Suite):
         ops, url = place.ops, place.put("f", b"old")
         files = [(ops.translate_name(url), b"new", WriteOptions(exclusive=True))]
         for _, rest in ops.table.write_files(ops.state, iter(files), 2) if ops.table.write_files else ():
-            assert rest, "a write that cannot have worked was reported as done"
+            assert callable(rest), "a write that cannot have worked was reported as done"
             with contextlib.suppress(errors.AlreadyExistsError):
                 rest()
         assert place.content("f") == b"old"
