@@ -1,7 +1,7 @@
 """Taking a group of files through the same steps together.
 
 The way of one small file runs through more Python than a processor's caches hold. Doing each step for the
-whole group before the next takes about a third less time.
+whole group before the next takes about a quarter less time.
 """
 
 from __future__ import annotations
