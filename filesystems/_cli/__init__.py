@@ -18,7 +18,7 @@ from filesystems._core import platform
 
 EXIT_INTERRUPTED = 130
 EXIT_CLOSED_PIPE = 141
-#: Collecting garbage while modules load, and again at exit, would take a sixth of a short command's time.
+#: Collecting garbage at Python's usual rate while modules load takes 7% of a short command's time.
 _OBJECTS_PER_COLLECTION = 20_000
 #: The key of `Context.meta` for the arguments as they were typed.
 TYPED = "modfs.typed"
@@ -185,7 +185,7 @@ def modfs(
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run the command, and exit with its status."""
-    if is_the_program := args is None:
+    if args is None:  # It is the whole program.
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if platform.WINDOWS and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(newline="\n")  # The same output everywhere, also between a file's own lines.
@@ -207,6 +207,4 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         status = error.exit_code
     except click.Abort:
         status = EXIT_INTERRUPTED
-    if is_the_program:
-        gc.freeze()
     sys.exit(status or 0)
