@@ -14,6 +14,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import fsspec
+from fsspec.archive import AbstractArchiveFileSystem
 
 from filesystems import errors
 from filesystems.plugin import Options, check_cancelled, option, parse_count
@@ -77,6 +78,11 @@ class Pool:
     """The instances for one server, in one process. Drivers survive neither threads nor `fork`."""
 
     def __init__(self, kind: Any, arguments: Mapping[str, Any], size: int) -> None:
+        if issubclass(kind, AbstractArchiveFileSystem) and arguments.get("mode", "r") != "r":
+            raise errors.UnimplementedError(
+                "an archive can only be read, because nothing in it is stored until all of it is closed; "
+                "write it with zipfile or tarfile"
+            )
         self.kind, self.arguments, self.size, self.pid = kind, arguments, size, os.getpid()
         self._slots = threading.Semaphore(size)
         self._idle: list[tuple[Driver, float]] = []

@@ -13,6 +13,12 @@ from filesystems_bridge._rights import Rights
 
 
 class Ftp(FTPFileSystem):  # type: ignore[misc]
+    def __del__(self) -> None:
+        try:  # noqa: SIM105, since `contextlib` may be gone too.
+            super().__del__()
+        except AttributeError:  # At exit, the modules that closing needs can be gone already.
+            pass
+
     def links_among(self, folder: str, directories: Collection[str]) -> set[str]:
         """Whatever the server does not plainly show as a directory counts as a link."""
         real, links = set(), []

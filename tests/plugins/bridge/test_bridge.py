@@ -118,3 +118,17 @@ def test_an_attribute_that_would_be_dropped_is_refused_but_a_copy_is_not(root, g
     filesystems.write_bytes("gs://bucket/f", b"data", metadata={"a": "b"})
     filesystems.copy("gs://bucket/f", f"{root}/f")
     assert filesystems.read_bytes(f"{root}/f") == b"data"
+
+
+@pytest.mark.parametrize("mode", ["w", "a"])
+def test_a_move_into_an_archive_is_refused_and_loses_nothing(tmp_path, mode):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        archive.writestr("old", "kept")
+    (source := tmp_path / "f").write_text("data")
+    (config := tmp_path / "config.toml").write_text(
+        f"[zip]\nstorage_options = {{ fo = '{path}', mode = '{mode}' }}\n"
+    )
+    result = modfs_process("mv", str(source), "zip://f", status=1, env={"MODFS_CONFIG": str(config)})
+    assert "an archive can only be read" in result.err
+    with zipfile.ZipFile(path) as archive:
+        assert (source.read_text(), archive.read("old")) == ("data", b"kept")
