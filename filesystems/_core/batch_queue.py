@@ -77,12 +77,7 @@ def start(works: Sequence[Queued], sender: Sender, priority: Priority) -> list[T
         with _lock:
             queues, key = _queues.setdefault(works[0].owner, {}), (sender, priority)
             queue = queues.get(key) or queues.setdefault(key, Queue(sender, priority))
-        try:
-            queue.put(works)
-        except BaseException:  # Nobody has their tasks, so a later batch must not run them.
-            for work in works:
-                work.task.cancel()
-            raise
+        queue.put(works)
     return [work.task for work in works]
 
 
@@ -105,18 +100,24 @@ class Queue:
         self._for_workers: Line[Task[Any]] = Line()
 
     def put(self, works: Sequence[Queued]) -> None:
+        """If it raises, none of them will be sent."""
         with _lock:
-            is_news = not self._waiting.has_arrivals
-            for work in works:
-                self._waiting.put(work, work.task.host)
             if not self._serving:
                 server = Task(self._serve)
                 server.priority, server.in_call = self.priority, True
                 with interrupts.held():
                     server.start()
                     self._serving = True
-            elif is_news:
-                self.feed.wake()
+            try:
+                is_news = not self._waiting.has_arrivals
+                for work in works:
+                    self._waiting.put(work, work.task.host)
+                if is_news:
+                    self.feed.wake()
+            except BaseException:
+                for work in works:
+                    work.task.cancel()
+                raise
 
     def _serve(self) -> None:
         while True:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import io
+import operator
 import sys
 from collections.abc import Callable, Mapping
 from typing import IO, Any, ClassVar, TypeVar
@@ -20,7 +22,6 @@ from filesystems._core.filesystem.basic_operations import ABSENT
 from filesystems._core.filesystem.filesystem import FileSystem, get_filesystem
 from filesystems._core.runtime.logs import log
 from filesystems._core.runtime.task_windows import parallel_map
-from filesystems._core.runtime.workers import OutOfThreadsError
 from filesystems._core.write.batch_writes import can_be_batched, write_many
 from filesystems._core.write.file_objects import TextWriteFile
 from filesystems._core.write.whole_writes import write_bytes
@@ -295,21 +296,23 @@ class ModularFileSystem(Bulk, Awaitable):
         if not isinstance(path, dict):
             self.pipe_file(path, value, **kwargs)
         elif path:
-            stored = {} if kwargs else self._pipe_small(path)
-            write = self._in_this_transaction(lambda name: self.pipe_file(name, path[name], **kwargs))
-            parallel_map(write, (name for name in path if name not in stored), self._width(next(iter(path))))
+            self._pipe_each(path, kwargs)
 
-    def _pipe_small(self, values: dict[Any, Any]) -> dict[Any, bytes]:
-        """Store the values that can share a thread, and return those."""
-        if not (options := self._options_for_batch()):
-            return {}
-        small = {name: data for name, data in values.items() if can_be_batched(self.core.ops, data, options)}
-        try:
-            if small:
-                write_many(self.core.ops, {self._url_of(name): data for name, data in small.items()}, options)
-        except OutOfThreadsError:  # As at exit.
-            return {}
-        return small
+    def _pipe_each(self, values: dict[Any, Any], arguments: dict[str, Any]) -> None:
+        """Small values share a batch, and each other value takes a thread beside it."""
+        ops, options = self.core.ops, None if arguments else self._options_for_batch()
+        small = {
+            name: data for name, data in values.items() if options and can_be_batched(ops, data, options)
+        }
+        jobs: list[Callable[[], object]] = [
+            functools.partial(self.pipe_file, name, data, **arguments)
+            for name, data in values.items()
+            if name not in small
+        ]
+        if options and small:
+            files = {self._url_of(name): data for name, data in small.items()}
+            jobs.insert(0, functools.partial(write_many, ops, files, options))
+        parallel_map(self._in_this_transaction(operator.call), jobs, self._width(next(iter(values))))
 
     async def _pipe_file(self, path: Any, value: Any = None, *args: Any, **kwargs: Any) -> Any:
         """A small value takes no thread."""

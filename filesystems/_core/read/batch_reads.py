@@ -206,7 +206,10 @@ class _WholeRead(QueuedRead):
         tasks.check_cancelled()
         return restarting(url, attempt)
 
-    def past_the_end(self) -> bytes | LargeFile:
+    def past_the_end(self, queue: Queue) -> None:
+        queue.hand_over(self, self._empty)
+
+    def _empty(self) -> bytes | LargeFile:
         """A stat confirms that the file is empty, as it does for a single file."""
         tasks.check_cancelled()
         with suppress(errors.FilesystemError):

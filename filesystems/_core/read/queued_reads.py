@@ -33,13 +33,13 @@ class QueuedRead(Queued):
     def received(self, queue: Queue, tiers: Tiers[Source], data: bytes) -> Steps[None]:
         """Resolve the read or pass it on."""
 
-    def past_the_end(self) -> object:
-        """`alone`, after the server has said that the file ends before the wanted bytes."""
-        return self.alone()
+    @abc.abstractmethod
+    def past_the_end(self, queue: Queue) -> None:
+        """Pass the read on. The server has said that the file ends before the wanted bytes."""
 
     def arrived(self, queue: Queue, outcome: bytes | errors.FilesystemError | None) -> Steps[None]:
         if isinstance(outcome, errors.OutOfRangeError):
-            queue.hand_over(self, self.past_the_end)
+            self.past_the_end(queue)
         elif isinstance(outcome, errors.FilesystemError):
             queue.hand_over(self, functools.partial(_raise, self.url, outcome))
         elif outcome is None or not self.tiers:

@@ -20,8 +20,9 @@ from filesystems._core.runtime import drafts, tasks
 from filesystems._core.runtime.lockstep import Steps
 from filesystems._core.runtime.task_windows import Window
 from filesystems._core.runtime.tasks import Priority, Task
+from filesystems._core.runtime.workers import OutOfThreadsError
 from filesystems._core.telemetry import traces
-from filesystems._core.write.whole_writes import store
+from filesystems._core.write.whole_writes import store, write_bytes
 from filesystems.errors import ignoring
 
 #: It bounds a batch's memory, since a request's body may be a copy of its file.
@@ -60,9 +61,15 @@ def start_writes(
 def write_many(backend: Backend, files: Mapping[str, bytes], options: WriteOptions) -> None:
     """A failure cancels the writes that come after it."""
     with traces.call("write_bytes", *files) as call:
-        with Window(start_writes(backend, files, options, tasks.current_priority())) as window:
-            while window:
-                window.take_oldest(patiently=True).result()
+        try:
+            started = start_writes(backend, files, options, tasks.current_priority())
+        except OutOfThreadsError:  # As at exit.
+            for url, data in files.items():
+                write_bytes(backend, url, data, options)
+        else:
+            with Window(started) as window:
+                while window:
+                    window.take_oldest(patiently=True).result()
         call.size = sum(map(len, files.values()))
 
 

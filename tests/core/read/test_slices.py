@@ -86,3 +86,27 @@ def test_an_error_concerns_only_its_own_file(gcs, read):
     assert first == b"on"
     assert isinstance(missing, FileNotFoundError) and missing.url == "gs://bucket/b"
     assert isinstance(refused, errors.InvalidArgumentError)
+
+
+def test_a_slice_past_the_end_takes_two_requests(gcs, read):
+    gcs.put("bucket", "f", b"short")
+    assert (read(["f"], [100], [200]), len(gcs.requests)) == ([b""], 2)
+
+
+def test_a_known_file_needs_a_request_only_for_slices_that_are_not_cached(gcs, read):
+    filesystems.configure(stat_cache_age=60)
+    gcs.put("bucket", "f", b"0123456789")
+    for start, end in [(0, 4), (1, 3), (-3, None), (8, 20), (20, 30)]:
+        assert read(["f"], [start], [end]) == [b"0123456789"[start:end]]
+    assert (len(gcs.requests), fetched(gcs)) == (2, 7)
+    gcs.put("bucket", "f", b"abcdefghijk")
+    assert read(["f"], [4], [6]) == [b"ef"]
+
+
+def test_a_slice_in_the_shared_folder_takes_one_request_and_no_bytes(gcs, read, tmp_path):
+    filesystems.configure(cache_dir=tmp_path, cache_size=0)
+    gcs.put("bucket", "f", data := noise(MIB))
+    assert read(["f"], [100_000], [200_000]) == [data[100_000:200_000]]
+    gcs.clear_log()
+    assert read(["f"], [110_000], [190_000]) == [data[110_000:190_000]]
+    assert (len(gcs.requests), fetched(gcs)) == (1, 0)
