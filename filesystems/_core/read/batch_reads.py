@@ -20,7 +20,7 @@ from filesystems._core.read import whole_reads
 from filesystems._core.read.first_bytes import START, STAT_ONLY, WHOLE, accept, first_request, start_of_whole
 from filesystems._core.read.openers import content_of, open_reader
 from filesystems._core.read.plan import MIN_REQUEST
-from filesystems._core.read.queued_reads import QueuedRead, ask_for_starts, ask_for_stats
+from filesystems._core.read.queued_reads import QueuedRead, ask_for_starts, ask_for_stats, result_or_error
 from filesystems._core.read.reader import Reader
 from filesystems._core.read.source import Source
 from filesystems._core.read.verifier import Verifier
@@ -95,15 +95,7 @@ def read_many(backend: Backend, urls: Sequence[str], return_errors: bool, keep: 
 
 
 def _read_many(backend: Backend, urls: Sequence[str], return_errors: bool, keep: bool) -> list[Any]:
-    def outcome(read: Any, *args: object) -> Any:
-        try:
-            return read(*args)
-        except errors.FilesystemError as error:
-            if not return_errors:
-                raise
-            tasks.check_cancelled()  # A deadline is no failure of the file.
-            return error
-
+    outcome = functools.partial(result_or_error, return_errors)
     if not urls or not backend.plugin.remote:
         return [outcome(_read_all, backend, url) for url in urls]
     unique = list(dict.fromkeys(urls))
@@ -126,28 +118,25 @@ class _WholeRead(QueuedRead):
     keep: bool
     whole: bool
 
-    def begin(self, queue: Queue) -> Steps[object | None]:
-        if not (tiers := self.tiers):
-            tiers = self.tiers = Tiers(Source(self.backend, self.url, listed=self.listed), self.keep)
-            yield
+    def open(self) -> Tiers[Source]:
+        return Tiers(Source(self.backend, self.url, listed=self.listed), self.keep)
+
+    def needs_request(self, queue: Queue, tiers: Tiers[Source]) -> Steps[bool]:
         source = tiers.source
-        handle: object = source.handle
-        if queue.sender is ask_for_stats:
-            return handle
         # Only a few at a time: more would fill the link anyway, and a wrong guess costs each a thread.
         if self.whole and start_of_whole(tiers) != START and len(queue.long) < width(source.options):
             queue.long.add(self.task)
             self.task.when_done(queue.long.discard)
             queue.hand_over(self, functools.partial(_read_all, self.backend, self.url))
         elif first_request(tiers, START) != STAT_ONLY:
-            return handle
+            return True
         elif not source.stat_is_known:
             batch_queue.start([self], ask_for_stats, queue.priority)
         elif not (yield from self._settle_from_caches(queue, tiers)):
             if tiers.claim_first(START):
-                return handle
+                return True
             queue.hand_over(self)  # Another process is fetching it.
-        return None
+        return False
 
     def received(self, queue: Queue, tiers: Tiers[Source], data: bytes) -> Steps[None]:
         if queue.sender is ask_for_starts:

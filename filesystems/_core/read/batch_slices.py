@@ -19,7 +19,7 @@ from filesystems._core.read import whole_reads
 from filesystems._core.read.first_bytes import STAT_ONLY, accept, first_request
 from filesystems._core.read.openers import content_of
 from filesystems._core.read.plan import MIN_REQUEST
-from filesystems._core.read.queued_reads import QueuedRead, ask_for_stats, ask_for_wanted
+from filesystems._core.read.queued_reads import QueuedRead, ask_for_stats, ask_for_wanted, result_or_error
 from filesystems._core.read.reader import Reader
 from filesystems._core.read.source import Source
 from filesystems._core.read.verifier import Verifier
@@ -50,16 +50,11 @@ def start_slices(backend: Backend, slices: Iterable[Slice]) -> list[Task[bytes]]
 
 def read_slices(backend: Backend, slices: Sequence[Slice], return_errors: bool) -> list[bytes | Exception]:
     """With `return_errors`, a file's error takes its slice's place."""
-    found: list[bytes | Exception] = []
     with traces.call("read_ranges", *(url for url, _, _ in slices)) as call:
         with Window(start_slices(backend, slices)) as window:
-            while window:
-                task = window.take_oldest(patiently=True)
-                if return_errors and isinstance(task.error, errors.FilesystemError):
-                    tasks.check_cancelled()  # A deadline is no failure of the file.
-                    found.append(task.error)
-                else:
-                    found.append(task.result())
+            found = [
+                result_or_error(return_errors, window.take_oldest(patiently=True).result) for _ in slices
+            ]
         call.size = traces.size_of(found)
     return found
 
@@ -69,27 +64,24 @@ class _SliceRead(QueuedRead):
     start: int | None
     end: int | None
 
-    def begin(self, queue: Queue) -> Steps[object | None]:
-        if not (tiers := self.tiers):
-            tiers = self.tiers = Tiers(Source(self.backend, self.url))
-            yield
-        handle: object = tiers.source.handle
-        if queue.sender is ask_for_stats:
-            return handle
+    def open(self) -> Tiers[Source]:
+        return Tiers(Source(self.backend, self.url))
+
+    def needs_request(self, queue: Queue, tiers: Tiers[Source]) -> Steps[bool]:
         if not tiers.source.stat_is_known:
             self.wanted = first_request(tiers, whole_reads.first_fetch(self.start, self.end))
             if self.wanted == STAT_ONLY:
                 batch_queue.start([self], ask_for_stats, queue.priority)
-                return None
+                return False
         elif (yield from self._settle_by_stat(queue, tiers)):
-            return None
+            return False
         else:
             first, last = self._bounds(tiers)
             self.wanted = tiers.claim_first((first, last - first)) or STAT_ONLY
         if 0 < self.wanted[1] <= MIN_REQUEST:
-            return handle
+            return True
         self._leave_to_a_reader(queue, tiers)
-        return None
+        return False
 
     def received(self, queue: Queue, tiers: Tiers[Source], data: bytes) -> Steps[None]:
         stat = tiers.source.stat()

@@ -5,8 +5,8 @@ from __future__ import annotations
 import abc
 import dataclasses
 import functools
-from collections.abc import Iterable
-from typing import NoReturn, cast
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, cast
 
 from filesystems import errors
 from filesystems._core.backend import Backend
@@ -20,6 +20,7 @@ from filesystems._core.read.plan import MIN_REQUEST
 from filesystems._core.read.source import Source
 from filesystems._core.runtime.lockstep import Steps
 from filesystems._core.runtime.logs import log
+from filesystems._core.runtime.tasks import check_cancelled
 
 
 @dataclasses.dataclass(slots=True, eq=False, repr=False)
@@ -30,12 +31,27 @@ class QueuedRead(Queued):
     wanted: Wanted = dataclasses.field(default=START, init=False)
 
     @abc.abstractmethod
+    def open(self) -> Tiers[Source]:
+        """It makes no request."""
+
+    @abc.abstractmethod
+    def needs_request(self, queue: Queue, tiers: Tiers[Source]) -> Steps[bool]:
+        """Whether to ask for bytes. If not, it has resolved the read or passed it on."""
+
+    @abc.abstractmethod
     def received(self, queue: Queue, tiers: Tiers[Source], data: bytes) -> Steps[None]:
         """Resolve the read or pass it on."""
 
     @abc.abstractmethod
     def past_the_end(self, queue: Queue) -> None:
         """Pass the read on. The server has said that the file ends before the wanted bytes."""
+
+    def begin(self, queue: Queue) -> Steps[object | None]:
+        if not (tiers := self.tiers):
+            tiers = self.tiers = self.open()
+            yield
+        is_sent = queue.sender is ask_for_stats or (yield from self.needs_request(queue, tiers))
+        return tiers.source.handle if is_sent else None
 
     def arrived(self, queue: Queue, outcome: bytes | errors.FilesystemError | None) -> Steps[None]:
         if isinstance(outcome, errors.OutOfRangeError):
@@ -51,12 +67,21 @@ class QueuedRead(Queued):
     def close(self) -> None:
         tiers, self.tiers = self.tiers, None
         if tiers:
+            # A plugin's failing `cleanup` must not end the thread that serves all.
             try:
                 tiers.close()
-            except (
-                Exception
-            ) as error:  # A plugin's failing `cleanup` must not end the thread that serves all.
+            except Exception as error:
                 log.debug("a plugin's cleanup failed: %s", type(error).__name__)
+
+
+def result_or_error(return_errors: bool, read: Callable[..., Any], *args: object) -> Any:
+    try:
+        return read(*args)
+    except errors.FilesystemError as error:
+        if not return_errors:
+            raise
+        check_cancelled()  # A deadline is no failure of the file.
+        return error
 
 
 def _raise(url: str, error: errors.FilesystemError) -> NoReturn:
